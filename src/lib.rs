@@ -1,1 +1,10 @@
+//! The native half of Pinion: pinned host memory, stream-ordered GPU memory and transports.
+//!
+//! Dependencies point one way: `bridge`, the transports, `memory`, `cuda`.
 
+mod bridge;
+pub mod error;
+pub mod handle;
+mod library;
+
+pub use error::{Error, Kind, Result};

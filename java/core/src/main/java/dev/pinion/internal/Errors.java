@@ -1,0 +1,20 @@
+package dev.pinion.internal;
+
+import java.io.IOException;
+
+/** Maps native failures to throwables. Internal and stateless; any thread may use it. */
+public final class Errors {
+  private Errors() {}
+
+  /** Returns the throwable for a failure; {@code kind} is a number of the Rust enum Kind. */
+  public static Throwable create(int kind, int code, String message) {
+    return switch (kind) {
+      case 1 -> new IllegalArgumentException(message);
+      case 2 -> new IllegalStateException(message);
+      case 3 -> new IndexOutOfBoundsException(message);
+      case 4 -> new OutOfMemoryError(message);
+      case 5 -> new IOException(message);
+      default -> new RuntimeException(message);
+    };
+  }
+}
