@@ -3,7 +3,6 @@ package dev.pinion.testing;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import java.io.BufferedReader;
 import java.io.IOException;
@@ -15,7 +14,6 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
-import java.util.regex.Pattern;
 
 /**
  * A process that a test starts, usually a second JVM. Every wait fails the test at the child's
@@ -29,11 +27,6 @@ import java.util.regex.Pattern;
  * }</pre>
  */
 public final class Child implements AutoCloseable {
-  private static final Pattern JNI_WARNING =
-      Pattern.compile(
-          "WARNING in native method|WARNING: JNI|Warning: Calling other JNI|Warning: SIG\\w+"
-              + " handler");
-
   private final Process process;
   private final long deadline;
   private final Thread reader = new Thread(this::read, "child output");
@@ -164,7 +157,7 @@ public final class Child implements AutoCloseable {
       throw new AssertionError("The child still runs at its deadline:\n" + output);
     }
     reader.join(10_000);
-    assertFalse(JNI_WARNING.matcher(output).find(), output::toString);
+    JniWarnings.assertNone(output.toString());
     return new Result(process.exitValue(), output.toString());
   }
 
