@@ -14,6 +14,9 @@ LIBRARIES = librmm/lib64/librmm.so libucxx/lib64/libucxx.so rapids_logger/lib64/
 UCX_BINARIES = bin/ucx_perftest $(addprefix lib/,$(addsuffix .so.0,libucm libucs libuct libucp ucx/libuct_cma ucx/libuct_cuda))
 RUNTIME = $(OUT)/lib/.complete
 
+# libucxx does not find UCX through its user's search path, so its users load UCX themselves.
+$(OUT)/bin/ucxx_%: LDLIBS += -Wl,--no-as-needed -l:libucp.so.0
+
 .PHONY: benchmarks tests
 benchmarks: $(patsubst %.cpp,$(OUT)/bin/%,$(wildcard *_bench.cpp))
 tests: $(RUNTIME) $(patsubst %.cpp,$(OUT)/bin/%,$(wildcard *_test.cpp)) $(patsubst %.cpp,$(OUT)/bin/%.so,$(wildcard lib*.cpp))

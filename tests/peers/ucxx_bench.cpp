@@ -1,4 +1,5 @@
-// UCXX at its fastest: failure detection is off, which keeps UCX on shared memory, and waits never sleep.
+// UCXX at its fastest: failure detection is off, which keeps UCX on shared memory. With a progress thread,
+// the harness tries each way to submit and to wait.
 #include <cuda_runtime_api.h>
 #include <ucxx/api.h>
 
@@ -11,7 +12,7 @@ constexpr std::size_t frames = 4;
 struct Connection {
   explicit Connection(Options const& options)
       : context(ucxx::contextBuilder(ucxx::Context::defaultFeatureFlags).build()),
-        worker(context->workerBuilder().build()),
+        worker(context->workerBuilder().delayedSubmission(options.is("submit", "delayed")).build()),
         inline_progress(options.is("mode", "caller")) {
     if (options.has("port")) {
       endpoint = worker->endpointBuilder("127.0.0.1", options.number("port")).endpointErrorHandling(false).build();
@@ -67,6 +68,7 @@ class Link : Slots {
               : options.is("op", "multi") ? multi
               : options.is("op", "future") ? callback
                                            : plain),
+        sleeps_(options.is("wait", "sleep")),
         requests_(ack + 1),
         called_(ack + 1) {
     memory = buffer(options, ack * stride);
@@ -99,7 +101,8 @@ class Link : Slots {
   }
 
   void wait(std::size_t slot) {
-    while (kind(slot) == callback && !called_[slot].exchange(false)) connection_.idle();
+    if (sleeps_) called_[slot].wait(0);
+    while (calls_back(slot) && !called_[slot].exchange(0)) connection_.idle();
     connection_.wait(requests_[slot]);
   }
 
@@ -108,16 +111,24 @@ class Link : Slots {
 
   Kind kind(std::size_t slot) const { return slot == ack ? plain : kind_; }
 
+  bool calls_back(std::size_t slot) const { return sleeps_ || kind(slot) == callback; }
+
   void post(std::size_t slot, ucxx::RequestTagBuilder builder) {
-    if (kind(slot) == callback) builder.callbackFunction([flag = &called_[slot]](auto, auto) { *flag = true; });
+    if (calls_back(slot)) {
+      builder.callbackFunction([flag = &called_[slot]](auto, auto) {
+        *flag = 1;
+        flag->notify_one();
+      });
+    }
     requests_[slot] = builder.build();
   }
 
   Connection const& connection_;
   ucxx::Endpoint& endpoint_;
   Kind kind_;
+  bool sleeps_;
   std::vector<std::shared_ptr<ucxx::Request>> requests_;
-  std::vector<std::atomic<bool>> called_;
+  std::vector<std::atomic<int>> called_;
 };
 
 // The client lends its memory, and the server writes or reads a window of it and then flushes.
