@@ -3,8 +3,10 @@
 //! Dependencies point one way: `bridge`, the transports, `memory`, `cuda`.
 
 mod bridge;
+pub mod cuda;
 pub mod error;
 pub mod handle;
 mod library;
+pub mod memory;
 
 pub use error::{Error, Kind, Result};

@@ -42,5 +42,4 @@ macro_rules! entry_points {
     };
 }
 
-#[allow(unused_imports)]
 pub(crate) use entry_points;

@@ -4,9 +4,15 @@
 //! the list that [`methods_of`] gives for it. A Java declaration that differs from its Rust
 //! function fails there.
 
+mod buffers;
+mod c_api;
+mod cuda;
 mod errors;
 mod log;
 mod native;
+mod pinned;
+mod pools;
+mod resources;
 mod values;
 
 use crate::{Error, Kind, Result};
@@ -16,7 +22,12 @@ use native::Method;
 
 fn methods_of(class: &str) -> Result<Vec<Method>> {
     Ok(match class {
+        "NativeBuffers" => buffers::methods(),
+        "NativeCuda" => cuda::methods(),
         "NativeLog" => log::methods(),
+        "NativePinned" => pinned::methods(),
+        "NativePools" => pools::methods(),
+        "NativeResources" => resources::methods(),
         _ => {
             return Err(Error::new(
                 Kind::Internal,

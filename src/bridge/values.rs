@@ -129,7 +129,7 @@ object_argument!(Vec<String>, STRINGS, |env, array: JObjectArray<JString>| {
 object_argument!(
     Global<JObject<'static>>,
     "Ljava/lang/Object;",
-    |env, object: JObject| { Ok(env.new_global_ref(object)?) }
+    |env, object: JObject| Ok(env.new_global_ref(object)?)
 );
 
 /// An object parameter that may be null.

@@ -1,0 +1,301 @@
+//! The driver's stream-ordered memory pools.
+
+use super::driver::{NOT_PERMITTED, call};
+use super::{Attribute, Device, Stream, driver_version};
+use crate::{Error, Kind, Result};
+use cudarc::driver::sys::{
+    self, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationHandleType, CUmemAllocationType,
+    CUmemLocation, CUmemLocationType, CUmemPoolProps, CUmemoryPool,
+};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+/// The size of the driver's description of a shared allocation.
+pub const SHARED_POINTER_BYTES: usize = 64;
+
+/// How a pool can be shared, with the driver's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandleType {
+    None = 0,
+    PosixFileDescriptor = 1,
+    Win32 = 2,
+    Win32Kmt = 4,
+    Fabric = 8,
+}
+
+impl HandleType {
+    pub const ALL: [Self; 5] = [
+        Self::None,
+        Self::PosixFileDescriptor,
+        Self::Win32,
+        Self::Win32Kmt,
+        Self::Fabric,
+    ];
+}
+
+/// The attributes of a pool, with the driver's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolAttribute {
+    ReuseFollowEventDependencies = 1,
+    ReuseAllowOpportunistic,
+    ReuseAllowInternalDependencies,
+    ReleaseThreshold,
+    ReservedMemCurrent,
+    ReservedMemHigh,
+    UsedMemCurrent,
+    UsedMemHigh,
+}
+
+impl PoolAttribute {
+    pub const ALL: [Self; 8] = [
+        Self::ReuseFollowEventDependencies,
+        Self::ReuseAllowOpportunistic,
+        Self::ReuseAllowInternalDependencies,
+        Self::ReleaseThreshold,
+        Self::ReservedMemCurrent,
+        Self::ReservedMemHigh,
+        Self::UsedMemCurrent,
+        Self::UsedMemHigh,
+    ];
+}
+
+/// Owns a pool. Any thread may use it; the driver defers its end until all is freed.
+pub struct MemoryPool {
+    raw: usize,
+    device: &'static Device,
+}
+
+fn location(device: &Device) -> CUmemLocation {
+    CUmemLocation {
+        type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+        id: device.ordinal(),
+    }
+}
+
+fn check_support(device: &Device, handle: HandleType, maximum: usize) -> Result<()> {
+    let has = |attribute, mask: i32| device.attribute(attribute).is_ok_and(|v| v & mask != 0);
+    let gpu = device.ordinal();
+    let problem = if !has(Attribute::Pools, !0) {
+        format!(
+            "GPU {gpu} or its driver does not support CUDA memory pools; use \
+             RmmAllocationMode.POOL or ARENA, which need none"
+        )
+    } else if !(handle == HandleType::None
+        || has(Attribute::PoolHandles, handle as i32)
+        || handle == HandleType::Fabric && has(Attribute::Fabric, !0))
+    {
+        format!("GPU {gpu} or its driver does not support pools with the handle type {handle:?}")
+    } else if maximum != 0 && driver_version()? < 12020 {
+        "a maximum pool size needs a driver for CUDA 12.2 or later".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(Kind::Resource, problem))
+}
+
+impl MemoryPool {
+    /// A `maximum` of 0 leaves the size to the system.
+    pub fn new(device: &'static Device, handle: HandleType, maximum: usize) -> Result<Self> {
+        check_support(device, handle, maximum)?;
+        let decompresses = device
+            .attribute(Attribute::Decompression)
+            .is_ok_and(|mask| mask != 0);
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: CUmemAllocationHandleType(handle as _),
+            location: location(device),
+            win32SecurityAttributes: std::ptr::null_mut(),
+            maxSize: maximum,
+            usage: u16::from(decompresses) * sys::CU_MEM_POOL_CREATE_USAGE_HW_DECOMPRESS as u16,
+            reserved: [0; _],
+        };
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: both outlive the call. Fields that a driver predates are zero, as it requires.
+        device
+            .run(|| unsafe { call!(cuMemPoolCreate(&mut raw, &properties)) })
+            .map_err(|cause| {
+                let message =
+                    format!("cannot create a pool with the handle type {handle:?}: {cause}");
+                Error::new(Kind::Resource, message)
+            })?;
+        Ok(Self {
+            raw: raw as usize,
+            device,
+        })
+    }
+
+    /// Takes over a pool of `device`.
+    ///
+    /// # Safety
+    /// `raw` must be a live pool that nothing else will destroy.
+    pub unsafe fn adopt(device: &'static Device, raw: usize) -> Self {
+        Self { raw, device }
+    }
+
+    pub fn raw(&self) -> usize {
+        self.raw
+    }
+
+    pub fn device(&self) -> &'static Device {
+        self.device
+    }
+
+    fn handle(&self) -> CUmemoryPool {
+        self.raw as CUmemoryPool
+    }
+
+    pub fn allocate(&self, size: usize, stream: &Stream) -> Result<usize> {
+        let mut address = 0;
+        // SAFETY: pool and stream are alive, and `address` outlives the call.
+        stream.enqueue(|stream| unsafe {
+            call!(cuMemAllocFromPoolAsync(
+                &mut address,
+                size,
+                self.handle(),
+                stream
+            ))
+        })?;
+        Ok(address)
+    }
+
+    pub fn trim_to(&self, keep: usize) -> Result<()> {
+        // SAFETY: the pool is alive.
+        self.device
+            .run(|| unsafe { call!(cuMemPoolTrimTo(self.handle(), keep)) })
+    }
+
+    pub fn get(&self, attribute: PoolAttribute) -> Result<u64> {
+        let mut value = 0;
+        // SAFETY: the pool is alive. A 32-bit attribute fills the low half of `value`.
+        self.device.run(|| unsafe {
+            call!(cuMemPoolGetAttribute(
+                self.handle(),
+                attribute as i32,
+                &mut value
+            ))
+        })?;
+        Ok(value)
+    }
+
+    pub fn set(&self, attribute: PoolAttribute, value: u64) -> Result<()> {
+        // SAFETY: the pool is alive. A 32-bit attribute is read from the low half of `value`.
+        self.device.run(|| unsafe {
+            call!(cuMemPoolSetAttribute(
+                self.handle(),
+                attribute as i32,
+                &value
+            ))
+        })
+    }
+
+    fn grant_access(&self, device: &Device) -> Result<()> {
+        let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        let access = CUmemAccessDesc {
+            location: location(device),
+            flags,
+        };
+        // SAFETY: the pool is alive, and `access` outlives the call.
+        self.device
+            .run(|| unsafe { call!(cuMemPoolSetAccess(self.handle(), &access, 1)) })
+    }
+
+    /// Lets every GPU that can reach this one read and write the pool's memory.
+    pub fn grant_peer_access(&self) -> Result<()> {
+        for peer in Device::all()? {
+            if !std::ptr::eq(peer, self.device) && peer.can_access(self.device)? {
+                self.grant_access(peer)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn export<T>(&self, handle: HandleType, mut exported: T) -> Result<T> {
+        let place = (&raw mut exported).cast();
+        // SAFETY: the pool is alive, and each caller's `T` is the type for its kind of handle.
+        let result = self.device.run(|| unsafe {
+            call!(cuMemPoolExportToShareableHandle(
+                place,
+                self.handle(),
+                handle as i32,
+                0
+            ))
+        });
+        result.map(|()| exported).map_err(|cause| {
+            let advice = match (handle, cause.code()) {
+                (HandleType::Fabric, NOT_PERMITTED) => {
+                    "fabric handles need an IMEX channel under /dev/nvidia-caps-imex-channels that \
+                     this user may open; on one host, PosixFileDescriptor needs none"
+                }
+                _ => "the pool must have been created with that handle type",
+            };
+            let message = format!("cannot export the pool as {handle:?}: {cause}; {advice}");
+            Error::with_code(Kind::Cuda, cause.code(), message)
+        })
+    }
+
+    pub fn export_descriptor(&self) -> Result<OwnedFd> {
+        let descriptor = self.export(HandleType::PosixFileDescriptor, -1)?;
+        // SAFETY: the driver has just opened it for us.
+        Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+    }
+
+    pub fn export_fabric_handle(&self) -> Result<[u8; 64]> {
+        self.export(HandleType::Fabric, [0; 64])
+    }
+
+    /// # Safety
+    /// `value` must be what the driver expects for `handle`.
+    unsafe fn import(device: &'static Device, handle: HandleType, value: usize) -> Result<Self> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: `raw` outlives the call, and the caller vouches for `value`.
+        device.run(|| unsafe {
+            call!(cuMemPoolImportFromShareableHandle(
+                &mut raw,
+                value,
+                handle as i32,
+                0
+            ))
+        })?;
+        let pool = Self {
+            raw: raw as usize,
+            device,
+        };
+        pool.grant_access(device)?;
+        Ok(pool)
+    }
+
+    pub fn import_descriptor(device: &'static Device, descriptor: BorrowedFd) -> Result<Self> {
+        let value = descriptor.as_raw_fd() as usize;
+        // SAFETY: a descriptor is passed by value.
+        unsafe { Self::import(device, HandleType::PosixFileDescriptor, value) }
+    }
+
+    pub fn import_fabric_handle(device: &'static Device, handle: &[u8; 64]) -> Result<Self> {
+        // SAFETY: a fabric handle is passed as a pointer to its 64 bytes.
+        unsafe { Self::import(device, HandleType::Fabric, handle.as_ptr() as usize) }
+    }
+
+    pub fn export_pointer(&self, address: usize) -> Result<[u8; SHARED_POINTER_BYTES]> {
+        let mut data = [0; SHARED_POINTER_BYTES];
+        // SAFETY: `data` has the size of `CUmemPoolPtrExportData`; the driver checks the address.
+        self.device
+            .run(|| unsafe { call!(cuMemPoolExportPointer(&mut data, address)) })?;
+        Ok(data)
+    }
+
+    pub fn import_pointer(&self, data: &[u8; SHARED_POINTER_BYTES]) -> Result<usize> {
+        let mut address = 0;
+        // SAFETY: the pool is alive, and the arguments outlive the call.
+        self.device
+            .run(|| unsafe { call!(cuMemPoolImportPointer(&mut address, self.handle(), data)) })?;
+        Ok(address)
+    }
+}
+
+impl Drop for MemoryPool {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner. The driver refuses to destroy a device's default pool.
+        let _ = self
+            .device
+            .run(|| unsafe { call!(cuMemPoolDestroy(self.handle())) });
+    }
+}

@@ -1,0 +1,137 @@
+//! The table of buffers, and who takes each one's memory back.
+
+use super::block::Block;
+use super::host::mapping::MappedFile;
+use super::host::{pageable, pinned};
+use super::{device, raw_use};
+use crate::handle::{Handle, Ref, Stash, Table};
+use crate::{Error, Result, cuda};
+
+thread_local!(static STASH: Stash = BUFFERS.new_stash());
+pub static BUFFERS: Table<Buffer> = Table::stashing("buffer", &STASH);
+
+/// A range of memory that is given back when the last hold on it goes, on that thread.
+///
+/// Java reads the first two fields straight from the table.
+#[repr(C)]
+pub struct Buffer {
+    address: usize,
+    length: usize,
+    owner: Owner,
+}
+
+pub enum Owner {
+    Pinned(pinned::Lease),
+    Pageable {
+        units: u32,
+        node: u32,
+    },
+    File(Box<MappedFile>),
+    Device(device::Lease),
+    /// Memory that is empty, or someone else's.
+    Nobody {
+        on_device: bool,
+    },
+}
+
+impl Buffer {
+    #[inline]
+    pub fn new(address: usize, length: usize, owner: Owner) -> Self {
+        Self {
+            address,
+            length,
+            owner,
+        }
+    }
+
+    pub fn empty_host() -> Self {
+        Self::new(0, 0, Owner::Nobody { on_device: false })
+    }
+
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    #[inline]
+    #[allow(clippy::len_without_is_empty)]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline]
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    #[inline]
+    pub fn is_device(&self) -> bool {
+        matches!(
+            self.owner,
+            Owner::Device(_) | Owner::Nobody { on_device: true }
+        )
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        let (address, length) = (self.address, self.length);
+        match &mut self.owner {
+            Owner::Pinned(lease) => lease.release(address, length),
+            &mut Owner::Pageable { units, node } => {
+                pageable::release(
+                    Block {
+                        address,
+                        units,
+                        node,
+                    },
+                    length,
+                );
+            }
+            Owner::Device(lease) => lease.release(address),
+            Owner::File(_) | Owner::Nobody { .. } => {}
+        }
+    }
+}
+
+/// Ends the user's claim. The memory goes back now, or when the last copy or transfer on it ends.
+///
+/// For a device buffer this may run the user's event handler, and passes on what that throws.
+#[inline]
+pub fn close(handle: Handle) -> Result<()> {
+    let buffer = BUFFERS.remove(handle)?;
+    raw_use::hold_if_used(&buffer);
+    match buffer.owner() {
+        Owner::Device(lease) => lease.uncharge(buffer.address, buffer.length),
+        _ => Ok(()),
+    }
+}
+
+/// Closes a host buffer that only Pinion knows, and keeps its memory through the result.
+pub fn into_hold(handle: Handle) -> Result<Ref<Buffer>> {
+    BUFFERS.remove(handle)
+}
+
+pub fn map_file(path: &str, writable: bool, offset: u64, size: usize) -> Result<Handle> {
+    let file = MappedFile::open(path, writable, offset, size)?;
+    Ok(BUFFERS.insert(Buffer::new(file.address, size, Owner::File(Box::new(file)))))
+}
+
+/// A buffer that frees nothing. Device memory is checked with the driver at each use; for host
+/// memory, whoever gave the address vouches for it.
+pub fn borrow(address: usize, size: usize, on_device: bool) -> Result<Handle> {
+    if size > 0 && (address == 0 || address.checked_add(size).is_none()) {
+        return Err(Error::argument(format!(
+            "{size} bytes at {address:#x} are not memory"
+        )));
+    }
+    let known = || {
+        cuda::bind()
+            .and_then(|_| cuda::memory::identify(address))
+            .ok()
+            .flatten()
+    };
+    let on_device = on_device || cuda::available().is_ok() && known().is_some_and(|k| k.on_device);
+    Ok(BUFFERS.insert(Buffer::new(address, size, Owner::Nobody { on_device })))
+}

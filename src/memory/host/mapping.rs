@@ -1,0 +1,158 @@
+//! Address ranges that are never unmapped.
+//!
+//! Java reads host memory without a lock, and hands out `ByteBuffer` views that know nothing of
+//! `close`. So a range that is given up loses its pages but stays mapped, and is only ever reused
+//! for other buffers: a late access may see wrong data, and cannot crash the JVM.
+
+use crate::memory::block::{Block, UNIT, units_for};
+use crate::memory::heap::Heap;
+use crate::{Error, Result};
+use parking_lot::Mutex;
+use std::fs::OpenOptions;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
+
+pub const HUGE_PAGE: usize = 2 << 20;
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+
+/// Ranges that mappings have given up, in multiples of [`HUGE_PAGE`].
+static SPARE: LazyLock<Mutex<Heap>> = LazyLock::new(Mutex::default);
+
+pub fn page_size() -> usize {
+    // SAFETY: this only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// # Safety
+/// With `MAP_FIXED`, the range must be the caller's to replace.
+unsafe fn map(
+    at: usize,
+    size: usize,
+    access: i32,
+    flags: i32,
+    file: (i32, u64),
+) -> io::Result<usize> {
+    // SAFETY: the caller vouches for the range.
+    match unsafe { libc::mmap(at as _, size, access, flags, file.0, file.1 as i64) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        address => Ok(address as usize),
+    }
+}
+
+/// Gives the kernel advice on a range of whole pages.
+///
+/// # Safety
+/// If the advice discards data, the range must be the caller's.
+pub unsafe fn advise(address: usize, size: usize, advice: i32) -> io::Result<()> {
+    // SAFETY: the caller vouches for the range.
+    match unsafe { libc::madvise(address as _, size, advice) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Maps `size` bytes of untouched memory for good, aligned to a huge page.
+pub fn reserve(size: usize) -> Result<usize> {
+    // SAFETY: the kernel picks a free range.
+    let mapped = unsafe { map(0, size + HUGE_PAGE, READ_WRITE, ANONYMOUS, (-1, 0)) };
+    let refused = |cause| Error::out_of_memory(format!("cannot map {size} bytes: {cause}"));
+    Ok(mapped.map_err(refused)?.next_multiple_of(HUGE_PAGE))
+}
+
+/// A range with its own pages or file behind it, which go when it is dropped.
+pub struct Mapping(Block);
+
+impl Mapping {
+    /// Zeroed, untouched memory of at least `size` bytes, aligned to a huge page.
+    pub fn anonymous(size: usize) -> Result<Self> {
+        let units = units_for(size.max(1).next_multiple_of(HUGE_PAGE))?;
+        let mut spare = SPARE.lock();
+        loop {
+            if let Some(block) = spare.allocate(units) {
+                return Ok(Self(block));
+            }
+            spare.add(reserve(units as usize * UNIT)?, units);
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.0.address
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.bytes()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let flags = ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        // SAFETY: the range is ours, and is replaced in one step.
+        match unsafe { map(self.address(), self.size(), READ_WRITE, flags, (-1, 0)) } {
+            Ok(_) => drop(SPARE.lock().free(self.0)),
+            Err(cause) => tracing::error!("cannot release {} mapped bytes: {cause}", self.size()),
+        }
+    }
+}
+
+/// Part of a file, shared with whoever else maps or reads it.
+pub struct MappedFile {
+    _mapping: Mapping,
+    pub address: usize,
+    pub writable: bool,
+}
+
+impl MappedFile {
+    pub fn open(path: &str, writable: bool, offset: u64, size: usize) -> Result<Self> {
+        let failed = |cause| Error::io(format_args!("cannot map {path}"), cause);
+        let file = OpenOptions::new()
+            .read(true)
+            .write(writable)
+            .open(path)
+            .map_err(failed)?;
+        let facts = file.metadata().map_err(failed)?;
+        if facts.is_file() && offset + size as u64 > facts.len() {
+            let cause = format!("{size} bytes at {offset} pass its end at {}", facts.len());
+            return Err(failed(io::Error::other(cause)));
+        }
+        let lead = offset as usize % page_size();
+        let mapping = Mapping::anonymous(lead + size)?;
+        let access = if writable {
+            READ_WRITE
+        } else {
+            libc::PROT_READ
+        };
+        let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+        let source = (file.as_raw_fd(), offset - lead as u64);
+        // SAFETY: the range is `mapping`'s, and nothing uses it yet.
+        unsafe {
+            map(
+                mapping.address(),
+                (lead + size).max(1),
+                access,
+                flags,
+                source,
+            )
+        }
+        .map_err(failed)?;
+        Ok(Self {
+            address: mapping.address() + lead,
+            writable,
+            _mapping: mapping,
+        })
+    }
+
+    /// Fails if the file has been cut short of `address`; touching it would raise SIGBUS.
+    /// Kernels before 5.14 cannot tell.
+    pub fn check_present(address: usize) -> Result<()> {
+        // SAFETY: this advice only reads the page in.
+        match unsafe { advise(address - address % page_size(), 1, libc::MADV_POPULATE_READ) } {
+            Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) => {
+                Err(Error::state("the mapped file has been truncated"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Host memory: pinned pools, pageable memory and mapped files.
+
+pub mod internal;
+pub mod mapping;
+pub mod pageable;
+pub mod pinned;
+pub mod region;

@@ -1,0 +1,27 @@
+//! Host and device memory: the sub-allocator, the pools on top of it, buffers and copies.
+
+pub mod block;
+pub mod buffer;
+pub mod cache;
+pub mod copy;
+pub mod device;
+pub mod heap;
+pub mod host;
+pub mod meter;
+mod raw_use;
+pub mod scatter;
+mod span;
+mod staging;
+pub mod streams;
+
+pub use host::internal::allocate_message;
+pub use host::region::Region;
+pub use span::Span;
+
+/// Gives back what finished copies, ended threads and idle caches still hold. A background thread
+/// calls this a few times a second.
+pub fn tidy() {
+    crate::cuda::holds::release_finished();
+    device::tidy();
+    host::pageable::tidy();
+}
