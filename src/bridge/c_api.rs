@@ -33,8 +33,9 @@ const OUT_OF_MEMORY: i32 = 1;
 const FAILED: i32 = 2;
 
 static TABLES: Mutex<BTreeMap<i64, &'static Functions>> = Mutex::new(BTreeMap::new());
-/// Device allocations by address, with their resource and requested size.
-static LIVE: Mutex<BTreeMap<usize, (Arc<Opened>, Block, usize)>> = Mutex::new(BTreeMap::new());
+/// A device allocation's resource, block and requested size.
+type Allocation = (Arc<Opened>, Block, usize);
+static LIVE: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
 thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
 
 pub fn pointer_of(resource: Handle) -> usize {

@@ -109,8 +109,8 @@ impl MemoryPool {
             reserved: [0; _],
         };
         let mut raw = std::ptr::null_mut();
-        // SAFETY: both outlive the call. Fields that a driver predates are zero, as it requires.
         device
+            // SAFETY: both outlive the call. Fields that a driver predates are zero, as it requires.
             .run(|| unsafe { call!(cuMemPoolCreate(&mut raw, &properties)) })
             .map_err(|cause| {
                 let message =
@@ -158,8 +158,8 @@ impl MemoryPool {
     }
 
     pub fn trim_to(&self, keep: usize) -> Result<()> {
-        // SAFETY: the pool is alive.
         self.device
+            // SAFETY: the pool is alive.
             .run(|| unsafe { call!(cuMemPoolTrimTo(self.handle(), keep)) })
     }
 
@@ -193,8 +193,8 @@ impl MemoryPool {
             location: location(device),
             flags,
         };
-        // SAFETY: the pool is alive, and `access` outlives the call.
         self.device
+            // SAFETY: the pool is alive, and `access` outlives the call.
             .run(|| unsafe { call!(cuMemPoolSetAccess(self.handle(), &access, 1)) })
     }
 
@@ -276,16 +276,16 @@ impl MemoryPool {
 
     pub fn export_pointer(&self, address: usize) -> Result<[u8; SHARED_POINTER_BYTES]> {
         let mut data = [0; SHARED_POINTER_BYTES];
-        // SAFETY: `data` has the size of `CUmemPoolPtrExportData`; the driver checks the address.
         self.device
+            // SAFETY: `data` has the size of `CUmemPoolPtrExportData`; the driver checks the address.
             .run(|| unsafe { call!(cuMemPoolExportPointer(&mut data, address)) })?;
         Ok(data)
     }
 
     pub fn import_pointer(&self, data: &[u8; SHARED_POINTER_BYTES]) -> Result<usize> {
         let mut address = 0;
-        // SAFETY: the pool is alive, and the arguments outlive the call.
         self.device
+            // SAFETY: the pool is alive, and the arguments outlive the call.
             .run(|| unsafe { call!(cuMemPoolImportPointer(&mut address, self.handle(), data)) })?;
         Ok(address)
     }

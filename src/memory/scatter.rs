@@ -100,7 +100,7 @@ fn merge(ranges: &[(Range<usize>, bool)]) -> (Vec<Range<usize>>, bool) {
 
 /// Cuts a copy so that as much as possible is aligned for the kernel's widest step.
 fn cut(copy: Piece, pieces: &mut Vec<Piece>) {
-    let alignment = if (copy.to ^ copy.from) % 16 == 0 {
+    let alignment = if copy.to % 16 == copy.from % 16 {
         16
     } else {
         4

@@ -72,7 +72,7 @@ impl AsyncPool {
     /// # Safety
     /// `raw` must be 0, a handle that Pinion owns, or a live pool that nothing else will destroy.
     pub unsafe fn adopt(device: &'static Device, raw: usize) -> Result<Arc<Self>> {
-        if raw < 4096 || raw >> 56 != 0 || raw % align_of::<usize>() != 0 {
+        if raw < 4096 || raw >> 56 != 0 || !raw.is_multiple_of(align_of::<usize>()) {
             return Err(Error::argument(format!(
                 "{raw:#x} is not a memory pool's handle"
             )));

@@ -1,5 +1,8 @@
 package dev.pinion.internal;
 
+import dev.pinion.memory.CudaException;
+import dev.pinion.memory.CudaFatalException;
+import dev.pinion.memory.CudfException;
 import java.io.IOException;
 
 /** Maps native failures to throwables. Internal and stateless; any thread may use it. */
@@ -14,6 +17,9 @@ public final class Errors {
       case 3 -> new IndexOutOfBoundsException(message);
       case 4 -> new OutOfMemoryError(message);
       case 5 -> new IOException(message);
+      case 6 -> new CudaException(message, code);
+      case 7 -> new CudaFatalException(message, code);
+      case 8 -> new CudfException(message);
       default -> new RuntimeException(message);
     };
   }

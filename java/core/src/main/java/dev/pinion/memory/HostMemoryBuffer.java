@@ -1,0 +1,418 @@
+package dev.pinion.memory;
+
+import java.io.EOFException;
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.lang.ref.Reference;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel.MapMode;
+import java.util.Objects;
+
+/**
+ * Pinned or pageable host memory, or a mapped file. Values are in native byte order, at any offset.
+ *
+ * <p>It is owned, shared and closed as {@link MemoryBuffer} says. Reads and writes take no lock;
+ * one that races with the last close may see another buffer's data, and cannot crash the JVM.
+ */
+public class HostMemoryBuffer extends MemoryBuffer {
+  private static final int STREAM_PIECE = 128 * 1024;
+
+  /** The window of the first byte. */
+  private ByteBuffer window;
+
+  /** How many bytes {@link #window} serves; 0 once closed, so one check covers both. */
+  private int near;
+
+  /** Moves part of an array to or from a view of the buffer. */
+  private interface Transfer {
+    void run(ByteBuffer bytes, int arrayIndex, int count);
+  }
+
+  HostMemoryBuffer(long handle) {
+    super(handle);
+    window = Windows.own(address);
+    near = (int) Math.min(length, Windows.REACH);
+  }
+
+  private HostMemoryBuffer(long address, long length, HostMemoryBuffer parent) {
+    super(address, length, parent);
+    int index = Windows.index(address);
+    boolean sameWindow = address - index == parent.address - Windows.index(parent.address);
+    window =
+        sameWindow
+            ? parent.window
+            : like(parent.window, Windows.view(address - index, Integer.MAX_VALUE, parent.window));
+    near = (int) Math.min(length, Windows.REACH);
+  }
+
+  /** Allocates from the installed allocator, pinned if that is preferred and possible. */
+  public static HostMemoryBuffer allocate(long bytes, boolean preferPinned) {
+    return DefaultHostMemoryAllocator.get().allocate(bytes, preferPinned);
+  }
+
+  /** Allocates with the preference of {@code dev.pinion.memory.prefer-pinned}, true if unset. */
+  public static HostMemoryBuffer allocate(long bytes) {
+    return allocate(bytes, Settings.PREFER_PINNED);
+  }
+
+  /**
+   * Allocates pageable memory, which is not zeroed.
+   *
+   * @throws OutOfMemoryError if the system or the limit of {@link PageableMemory} refuses
+   */
+  public static HostMemoryBuffer allocateRaw(long bytes) {
+    return new HostMemoryBuffer(NativeBuffers.allocatePageable(bytes));
+  }
+
+  /**
+   * Maps part of a file, at any offset. The range must be inside the file.
+   *
+   * @throws UnsupportedOperationException for a mode other than read-only or read-write
+   */
+  public static HostMemoryBuffer mapFile(File path, MapMode mode, long offset, long length)
+      throws IOException {
+    if (mode != MapMode.READ_ONLY && mode != MapMode.READ_WRITE) {
+      throw new UnsupportedOperationException("a file cannot be mapped as " + mode);
+    }
+    boolean writable = mode == MapMode.READ_WRITE;
+    HostMemoryBuffer buffer =
+        new HostMemoryBuffer(NativeBuffers.mapFile(path.getPath(), writable, offset, length));
+    if (!writable) {
+      buffer.window = Windows.ordered(buffer.window.asReadOnlyBuffer());
+    }
+    return buffer;
+  }
+
+  /** Returns whether the memory is from a pinned pool. */
+  public final boolean isPinned() {
+    return NativeHandle.use(this, NativeBuffers.isPinned(handle()));
+  }
+
+  @Override
+  final void invalidate() {
+    super.invalidate();
+    near = 0;
+    window = Windows.NONE;
+  }
+
+  private boolean isNear(long offset, int size) {
+    return offset >= 0 && offset <= near - size;
+  }
+
+  private ByteBuffer windowAt(long offset, int size) {
+    ByteBuffer own = window;
+    if (isNear(offset, size)) {
+      return own;
+    }
+    checkRange(offset, size, "access");
+    return like(own, Windows.shared(address + offset));
+  }
+
+  private int indexOf(long offset, int size) {
+    return offset <= Windows.REACH - size
+        ? Windows.index(address) + (int) offset
+        : Windows.index(address + offset);
+  }
+
+  private static ByteBuffer like(ByteBuffer model, ByteBuffer bytes) {
+    return model.isReadOnly() ? Windows.ordered(bytes.asReadOnlyBuffer()) : bytes;
+  }
+
+  /** Returns a view of the whole buffer, which must be under 2 GiB. */
+  public final ByteBuffer asByteBuffer() {
+    if (length > Integer.MAX_VALUE) {
+      throw new IndexOutOfBoundsException(this + " is too long for one ByteBuffer");
+    }
+    return asByteBuffer(0, (int) length);
+  }
+
+  /** Returns a direct view in native order. It holds no count: stop using it before closing. */
+  public final ByteBuffer asByteBuffer(long offset, int length) {
+    ByteBuffer own = window;
+    checkRange(offset, length, "asByteBuffer");
+    long index = Windows.index(address) + offset;
+    if (index + length <= own.capacity()) {
+      return Windows.ordered(own.slice((int) index, length));
+    }
+    return like(own, Windows.view(address + offset, length, own));
+  }
+
+  /** Reads the byte at a byte offset. */
+  public final byte getByte(long offset) {
+    byte value = windowAt(offset, Byte.BYTES).get(indexOf(offset, Byte.BYTES));
+    Reference.reachabilityFence(this);
+    return value;
+  }
+
+  /** Writes a byte at a byte offset. */
+  public final void setByte(long offset, byte value) {
+    windowAt(offset, Byte.BYTES).put(indexOf(offset, Byte.BYTES), value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Reads the short at a byte offset. */
+  public final short getShort(long offset) {
+    short value = windowAt(offset, Short.BYTES).getShort(indexOf(offset, Short.BYTES));
+    Reference.reachabilityFence(this);
+    return value;
+  }
+
+  /** Writes a short at a byte offset. */
+  public final void setShort(long offset, short value) {
+    windowAt(offset, Short.BYTES).putShort(indexOf(offset, Short.BYTES), value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Reads the int at a byte offset. */
+  public final int getInt(long offset) {
+    int value = windowAt(offset, Integer.BYTES).getInt(indexOf(offset, Integer.BYTES));
+    Reference.reachabilityFence(this);
+    return value;
+  }
+
+  /** Writes an int at a byte offset. */
+  public final void setInt(long offset, int value) {
+    windowAt(offset, Integer.BYTES).putInt(indexOf(offset, Integer.BYTES), value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Reads the long at a byte offset. */
+  public final long getLong(long offset) {
+    long value = windowAt(offset, Long.BYTES).getLong(indexOf(offset, Long.BYTES));
+    Reference.reachabilityFence(this);
+    return value;
+  }
+
+  /** Writes a long at a byte offset. */
+  public final void setLong(long offset, long value) {
+    windowAt(offset, Long.BYTES).putLong(indexOf(offset, Long.BYTES), value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Reads the float at a byte offset. */
+  public final float getFloat(long offset) {
+    float value = windowAt(offset, Float.BYTES).getFloat(indexOf(offset, Float.BYTES));
+    Reference.reachabilityFence(this);
+    return value;
+  }
+
+  /** Writes a float at a byte offset. */
+  public final void setFloat(long offset, float value) {
+    windowAt(offset, Float.BYTES).putFloat(indexOf(offset, Float.BYTES), value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Reads the double at a byte offset. */
+  public final double getDouble(long offset) {
+    double value = windowAt(offset, Double.BYTES).getDouble(indexOf(offset, Double.BYTES));
+    Reference.reachabilityFence(this);
+    return value;
+  }
+
+  /** Writes a double at a byte offset. */
+  public final void setDouble(long offset, double value) {
+    windowAt(offset, Double.BYTES).putDouble(indexOf(offset, Double.BYTES), value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Reads a byte, and returns whether it is not 0. */
+  public final boolean getBoolean(long offset) {
+    return getByte(offset) != 0;
+  }
+
+  /** Writes the byte 1 or 0. */
+  public final void setBoolean(long offset, boolean value) {
+    setByte(offset, (byte) (value ? 1 : 0));
+  }
+
+  /** Reads {@code len} bytes into an array. */
+  public final void getBytes(byte[] dst, long dstOffset, long srcOffset, long len) {
+    bulk(srcOffset, 1, dst.length, dstOffset, len, (bytes, at, n) -> bytes.get(dst, at, n));
+  }
+
+  /** Writes {@code len} bytes of an array. */
+  public final void setBytes(long offset, byte[] data, long srcOffset, long len) {
+    bulk(offset, 1, data.length, srcOffset, len, (bytes, at, n) -> bytes.put(data, at, n));
+  }
+
+  /** Reads {@code count} ints from a byte offset into an array. */
+  public final void getInts(int[] dst, long dstIndex, long srcOffset, int count) {
+    bulk(
+        srcOffset,
+        Integer.BYTES,
+        dst.length,
+        dstIndex,
+        count,
+        (bytes, at, n) -> bytes.asIntBuffer().get(dst, at, n));
+  }
+
+  /** Reads {@code count} longs from a byte offset into an array. */
+  public final void getLongs(long[] dst, long dstIndex, long srcOffset, int count) {
+    bulk(
+        srcOffset,
+        Long.BYTES,
+        dst.length,
+        dstIndex,
+        count,
+        (bytes, at, n) -> bytes.asLongBuffer().get(dst, at, n));
+  }
+
+  /** Writes {@code len} shorts of an array, from index {@code srcOffset}, at a byte offset. */
+  public final void setShorts(long offset, short[] data, long srcOffset, long len) {
+    bulk(
+        offset,
+        Short.BYTES,
+        data.length,
+        srcOffset,
+        len,
+        (bytes, at, n) -> bytes.asShortBuffer().put(data, at, n));
+  }
+
+  /** Writes {@code len} ints of an array, from index {@code srcOffset}, at a byte offset. */
+  public final void setInts(long offset, int[] data, long srcOffset, long len) {
+    bulk(
+        offset,
+        Integer.BYTES,
+        data.length,
+        srcOffset,
+        len,
+        (bytes, at, n) -> bytes.asIntBuffer().put(data, at, n));
+  }
+
+  /** Writes {@code len} longs of an array, from index {@code srcOffset}, at a byte offset. */
+  public final void setLongs(long offset, long[] data, long srcOffset, long len) {
+    bulk(
+        offset,
+        Long.BYTES,
+        data.length,
+        srcOffset,
+        len,
+        (bytes, at, n) -> bytes.asLongBuffer().put(data, at, n));
+  }
+
+  /** Writes {@code len} floats of an array, from index {@code srcOffset}, at a byte offset. */
+  public final void setFloats(long offset, float[] data, long srcOffset, long len) {
+    bulk(
+        offset,
+        Float.BYTES,
+        data.length,
+        srcOffset,
+        len,
+        (bytes, at, n) -> bytes.asFloatBuffer().put(data, at, n));
+  }
+
+  /** Writes {@code len} doubles of an array, from index {@code srcOffset}, at a byte offset. */
+  public final void setDoubles(long offset, double[] data, long srcOffset, long len) {
+    bulk(
+        offset,
+        Double.BYTES,
+        data.length,
+        srcOffset,
+        len,
+        (bytes, at, n) -> bytes.asDoubleBuffer().put(data, at, n));
+  }
+
+  private void bulk(
+      long offset, int width, int arrayLength, long index, long count, Transfer transfer) {
+    Objects.checkFromIndexSize(index, count, arrayLength);
+    checkRange(offset, count * width, "array copy");
+    int most = Windows.REACH / width;
+    long done = 0;
+    for (; count - done > most; done += most) {
+      transfer.run(asByteBuffer(offset + done * width, most * width), (int) (index + done), most);
+    }
+    int rest = (int) (count - done);
+    transfer.run(asByteBuffer(offset + done * width, rest * width), (int) (index + done), rest);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Fills a range with one byte. */
+  public final void setMemory(long offset, long length, byte value) {
+    checkRange(offset, length, "setMemory");
+    NativeBuffers.fillOnHost(handle(), offset() + offset, length, value);
+    Reference.reachabilityFence(this);
+  }
+
+  /** Copies on the CPU. The ranges may overlap. */
+  public final void copyFromHostBuffer(
+      long destOffset, HostMemoryBuffer srcData, long srcOffset, long length) {
+    checkRange(destOffset, length, "copy destination");
+    srcData.checkRange(srcOffset, length, "copy source");
+    NativeBuffers.copyOnHost(
+        handle(), offset() + destOffset, srcData.handle(), srcData.offset() + srcOffset, length);
+    Reference.reachabilityFence(this);
+    Reference.reachabilityFence(srcData);
+  }
+
+  /**
+   * Reads exactly {@code byteLength} bytes from a stream.
+   *
+   * @throws EOFException if the stream ends first; what it gave is in the buffer
+   */
+  public final void copyFromStream(long destOffset, InputStream in, long byteLength)
+      throws IOException {
+    checkRange(destOffset, byteLength, "copyFromStream");
+    byte[] piece = new byte[(int) Math.min(byteLength, STREAM_PIECE)];
+    for (long done = 0; done < byteLength; ) {
+      int read = in.read(piece, 0, (int) Math.min(piece.length, byteLength - done));
+      if (read < 0) {
+        throw new EOFException("the stream ended after " + done + " of " + byteLength + " bytes");
+      }
+      setBytes(destOffset + done, piece, 0, read);
+      done += read;
+    }
+  }
+
+  /** Copies a whole device buffer to offset 0 on the default stream, and waits. */
+  public final void copyFromDeviceBuffer(BaseDeviceMemoryBuffer deviceMemoryBuffer) {
+    copyFromDeviceBuffer(deviceMemoryBuffer, Cuda.DEFAULT_STREAM);
+  }
+
+  /** Copies a whole device buffer to offset 0, and waits for the stream. */
+  public final void copyFromDeviceBuffer(
+      BaseDeviceMemoryBuffer deviceMemoryBuffer, Cuda.Stream stream) {
+    copy(0, deviceMemoryBuffer, 0, deviceMemoryBuffer.length, stream, true);
+  }
+
+  /** Queues a copy of a whole device buffer to offset 0. Either buffer may be closed at once. */
+  public final void copyFromDeviceBufferAsync(
+      BaseDeviceMemoryBuffer deviceMemoryBuffer, Cuda.Stream stream) {
+    copy(0, deviceMemoryBuffer, 0, deviceMemoryBuffer.length, stream, false);
+  }
+
+  @Override
+  public final synchronized HostMemoryBuffer slice(long offset, long len) {
+    return new HostMemoryBuffer(retainForSlice(offset, len), len, this);
+  }
+
+  /** Returns an independent copy of a range, from {@link #allocate(long)}. */
+  public final HostMemoryBuffer sliceWithCopy(long offset, long len) {
+    checkRange(offset, len, "sliceWithCopy");
+    HostMemoryBuffer copy = allocate(len);
+    return filled(copy, () -> copy.copyFromHostBuffer(0, this, offset, len));
+  }
+
+  /** Prints a hex dump to standard output, five words to a row. */
+  public void printBuffer() {
+    printBuffer(5);
+  }
+
+  /** Prints a hex dump to standard output, in words of four bytes. */
+  public void printBuffer(int wordsPerRow) {
+    if (wordsPerRow <= 0) {
+      throw new IllegalArgumentException("a row needs at least one word, not " + wordsPerRow);
+    }
+    System.out.println("BUFFER length = " + length + ", address = 0x" + Long.toHexString(address));
+    StringBuilder row = new StringBuilder();
+    for (long end = 1; end <= length; end++) {
+      row.append(String.format("%02x", getByte(end - 1)));
+      if (end % (4L * wordsPerRow) == 0 || end == length) {
+        System.out.println(row);
+        row.setLength(0);
+      } else if (end % 4 == 0) {
+        row.append(' ');
+      }
+    }
+  }
+}

@@ -1,0 +1,211 @@
+package dev.pinion.memory;
+
+import dev.pinion.internal.Daemons;
+import java.lang.ref.Reference;
+import java.lang.ref.ReferenceQueue;
+import java.lang.ref.WeakReference;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The leak backstop: frees what is garbage-collected without being closed, and logs an error.
+ *
+ * <p>Any thread may use it. With {@code -Dpinion.refcount.debug=true}, reports say where the object
+ * was created and counted, and what is still open at exit is reported too.
+ */
+public final class MemoryCleaner {
+  private static final Logger LOG = LoggerFactory.getLogger(MemoryCleaner.class);
+  private static final long TIDY_MILLIS = 100;
+  private static final int ID_BATCH = 1024;
+  private static final AtomicLong IDS = new AtomicLong(1);
+
+  /** Each thread's next id and the end of its batch. */
+  private static final ThreadLocal<long[]> OWN_IDS = ThreadLocal.withInitial(() -> new long[2]);
+
+  private static final ReferenceQueue<Object> COLLECTED = new ReferenceQueue<>();
+  private static final Set<Registration> REGISTERED = ConcurrentHashMap.newKeySet();
+  private static final @Nullable Thread EXIT_HOOK =
+      Settings.DEBUG_COUNTS ? Daemons.onExit("pinion-leak-sweep", () -> sweep(false)) : null;
+
+  private static boolean started;
+
+  private MemoryCleaner() {}
+
+  /** Frees one object's native part. Its owner calls {@link #clean}, from any thread. */
+  public abstract static class Cleaner {
+    /** Names the object in reports. */
+    public final long id = nextId();
+
+    final History history = new History();
+    private @Nullable Registration registration;
+
+    /** Creates one for an open object. */
+    public Cleaner() {}
+
+    /** In debug mode, records where the count rose. */
+    public final void addRef() {
+      history.record("retained");
+    }
+
+    /** In debug mode, records where the count fell. */
+    public final void delRef() {
+      history.record("closed");
+    }
+
+    /** In debug mode, logs the message with the recorded changes. */
+    public final void logRefCountDebug(String message) {
+      if (Settings.DEBUG_COUNTS) {
+        LOG.error("{} (id {}){}", message, id, history);
+      }
+    }
+
+    /** Frees the native part, and returns whether there was any left to free. */
+    public final boolean clean(boolean logErrorIfNotClean) {
+      if (registration != null) {
+        REGISTERED.remove(registration);
+      }
+      return cleanImpl(logErrorIfNotClean && !isLeakExpected());
+    }
+
+    /** Returns whether {@link #noWarnLeakExpected} was called. */
+    public final boolean isLeakExpected() {
+      return history.isLeakExpected();
+    }
+
+    /** Does the work of {@link #clean}. It may be called again, and must then do nothing. */
+    protected abstract boolean cleanImpl(boolean logErrorIfNotClean);
+
+    /** Mutes the report of a leak; the memory is still freed. */
+    public void noWarnLeakExpected() {
+      history.expectLeak();
+    }
+
+    /** Returns whether the native part has been freed. */
+    public abstract boolean isClean();
+  }
+
+  /** Learns when an object is collected. */
+  abstract static class Watch extends WeakReference<Object> {
+    Watch(Object watched) {
+      super(watched, COLLECTED);
+    }
+
+    /** Frees the object's native part as a leak, unless it has been freed. */
+    abstract void sweep(boolean onlyDevice);
+  }
+
+  private static final class Registration extends Watch {
+    private final Cleaner cleaner;
+    private final boolean onDevice;
+
+    Registration(Object watched, Cleaner cleaner) {
+      super(watched);
+      this.cleaner = cleaner;
+      onDevice = watched instanceof BaseDeviceMemoryBuffer;
+    }
+
+    @Override
+    void sweep(boolean onlyDevice) {
+      Object watched = get();
+      synchronized (watched != null ? watched : this) {
+        if ((onDevice || !onlyDevice) && REGISTERED.contains(this)) {
+          if (watched instanceof MemoryBuffer buffer) {
+            buffer.invalidate();
+          }
+          cleaner.clean(true);
+        }
+      }
+    }
+  }
+
+  /** Returns whether debug mode is on, and with it a last leak sweep at exit. */
+  public static boolean configuredDefaultShutdownHook() {
+    return Settings.DEBUG_COUNTS;
+  }
+
+  /** Takes the last leak sweep out of the JVM's shutdown hooks, for the caller to run. */
+  public static Runnable removeDefaultShutdownHook() {
+    if (EXIT_HOOK != null) {
+      Runtime.getRuntime().removeShutdownHook(EXIT_HOOK);
+    }
+    return () -> sweep(false);
+  }
+
+  /** Frees and reports every open device buffer. Using one afterwards throws. */
+  public static void cleanAllRmmBlockers() {
+    sweep(true);
+  }
+
+  static long nextId() {
+    long[] ids = OWN_IDS.get();
+    if (ids[0] == ids[1]) {
+      ids[0] = IDS.getAndAdd(ID_BATCH);
+      ids[1] = ids[0] + ID_BATCH;
+    }
+    return ids[0]++;
+  }
+
+  /** Has {@code cleaner} run if {@code watched} is collected first. */
+  static void register(Object watched, Cleaner cleaner) {
+    start();
+    cleaner.registration = new Registration(watched, cleaner);
+    REGISTERED.add(cleaner.registration);
+  }
+
+  static void reportLeak(String what, History history) {
+    if (!history.isLeakExpected()) {
+      LOG.error("{} was leaked: it was never closed.{}", what, history);
+    }
+  }
+
+  static void start() {
+    if (!started) {
+      startOnce();
+    }
+  }
+
+  private static synchronized void startOnce() {
+    if (!started) {
+      started = true;
+      Daemons.start("pinion-cleaner", MemoryCleaner::run);
+    }
+  }
+
+  private static void sweep(boolean onlyDevice) {
+    NativeBuffer.all().forEach(buffer -> guarded(() -> buffer.sweep(onlyDevice)));
+    REGISTERED.forEach(other -> guarded(() -> other.sweep(onlyDevice)));
+  }
+
+  private static void run() {
+    long lastTidy = System.nanoTime();
+    while (true) {
+      try {
+        Reference<?> collected = COLLECTED.remove(TIDY_MILLIS);
+        if (collected instanceof Watch watch) {
+          guarded(() -> watch.sweep(false));
+        }
+      } catch (InterruptedException e) {
+        LOG.debug("The cleaner ignores interrupts: it must last as long as the buffers do");
+      }
+      if (System.nanoTime() - lastTidy >= TimeUnit.MILLISECONDS.toNanos(TIDY_MILLIS)) {
+        lastTidy = System.nanoTime();
+        guarded(NativeBuffers::tidy);
+        guarded(Windows::tidy);
+      }
+    }
+  }
+
+  /** One failing cleaner or handler must not stop the others. */
+  private static void guarded(Runnable step) {
+    try {
+      step.run();
+    } catch (RuntimeException | Error e) {
+      LOG.error("Cleaning up failed", e);
+    }
+  }
+}
