@@ -100,17 +100,20 @@ void allocations(Options const& options, Resource resource) {
     });
   }
 
-  // Thread 0 allocates into a ring, and thread 1 frees from it.
-  std::vector<std::atomic<void*>> ring(live);
+  // Thread 0 allocates into a ring of batches, and thread 1 frees from it.
+  struct Batch {
+    std::atomic<bool> full;
+    Block blocks[32];
+  };
+  std::vector<Batch> ring(live / 32);
   run(2, true, [&](std::size_t thread) {
-    return [&, thread, workload = Workload(options, 0), position = std::size_t{0}]() mutable {
-      auto& slot = ring[position];
-      if (++position == live) position = 0;
-      auto size = workload.next().size;
-      while ((slot.load(std::memory_order_acquire) == nullptr) == (thread == 1)) __builtin_ia32_pause();
-      if (thread == 1) give({slot.load(std::memory_order_relaxed), size});
-      slot.store(thread == 0 ? take(size).address : nullptr, std::memory_order_release);
-      return thread;
+    return [&, producer = thread == 0, workload = Workload(options, 0)]() mutable {
+      for (auto& batch : ring) {
+        while (batch.full == producer) __builtin_ia32_pause();
+        for (auto& block : batch.blocks) producer ? void(block = take(workload.next().size)) : give(block);
+        batch.full = producer;
+      }
+      return producer ? 0 : live;
     };
   });
 }
