@@ -1,0 +1,290 @@
+package dev.pinion.memory;
+
+import static dev.pinion.memory.Checks.GIB;
+import static dev.pinion.memory.Checks.MIB;
+import static dev.pinion.memory.Checks.bufferOf;
+import static dev.pinion.memory.Checks.contents;
+import static dev.pinion.memory.Checks.failsWith;
+import static dev.pinion.memory.Checks.inParallel;
+import static dev.pinion.memory.Checks.randomBytes;
+import static dev.pinion.memory.Checks.repeated;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.io.ByteArrayInputStream;
+import java.io.EOFException;
+import java.io.File;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.ReadOnlyBufferException;
+import java.nio.channels.FileChannel.MapMode;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicReferenceArray;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.function.Executable;
+import org.junit.jupiter.api.io.TempDir;
+
+class HostMemoryBufferTest {
+  @Test
+  void valuesAreNativeOrderAtAnyOffset() {
+    try (HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(32)) {
+      buffer.setByte(0, (byte) -7);
+      buffer.setShort(1, (short) -300);
+      buffer.setInt(3, 0x01020304);
+      buffer.setLong(7, Long.MIN_VALUE + 5);
+      buffer.setFloat(15, 1.5f);
+      buffer.setDouble(19, -2.25);
+      buffer.setBoolean(31, true);
+      assertEquals(
+          List.of((byte) -7, (short) -300, 0x01020304, Long.MIN_VALUE + 5, 1.5f, -2.25, true),
+          List.of(
+              buffer.getByte(0),
+              buffer.getShort(1),
+              buffer.getInt(3),
+              buffer.getLong(7),
+              buffer.getFloat(15),
+              buffer.getDouble(19),
+              buffer.getBoolean(31)));
+      ByteBuffer view = buffer.asByteBuffer(3, 4);
+      assertEquals(ByteOrder.nativeOrder(), view.order());
+      assertEquals(0x01020304, view.getInt());
+      assertEquals(4, buffer.getByte(3));
+    }
+  }
+
+  @Test
+  void arraysCountInElementsAndOffsetsInBytes() {
+    try (HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(64)) {
+      buffer.setShorts(1, new short[] {1, 2, 3}, 1, 2);
+      buffer.setInts(5, new int[] {4, 5, 6}, 1, 2);
+      buffer.setLongs(13, new long[] {7, 8, 9}, 1, 2);
+      buffer.setFloats(29, new float[] {1, 2}, 1, 1);
+      buffer.setDoubles(33, new double[] {3, 4}, 1, 1);
+      int[] ints = new int[3];
+      long[] longs = new long[3];
+      buffer.getInts(ints, 1, 5, 2);
+      buffer.getLongs(longs, 0, 13, 2);
+      assertArrayEquals(new int[] {0, 5, 6}, ints);
+      assertArrayEquals(new long[] {8, 9, 0}, longs);
+      assertEquals(
+          List.of((short) 3, 2f, 4d),
+          List.of(buffer.getShort(3), buffer.getFloat(29), buffer.getDouble(33)));
+    }
+  }
+
+  @Test
+  void badRangesAreRefused() {
+    try (HostMemoryBuffer buffer = bufferOf(repeated(1, 16))) {
+      for (long offset : new long[] {-1, 9, 16, 1L << 32, Long.MAX_VALUE, Long.MIN_VALUE}) {
+        List<Executable> calls =
+            List.of(
+                () -> buffer.getLong(offset),
+                () -> buffer.setLong(offset, 0),
+                () -> buffer.setBytes(offset, new byte[8], 0, 8),
+                () -> buffer.setBytes(0, new byte[16], offset, 8),
+                () -> buffer.setLongs(0, new long[2], 0, offset),
+                () -> buffer.setMemory(offset, 8, (byte) 0),
+                () -> buffer.copyFromHostBuffer(0, buffer, offset, 8),
+                () -> buffer.slice(8, offset),
+                () -> buffer.asByteBuffer(offset, 8));
+        calls.forEach(call -> assertThrows(IndexOutOfBoundsException.class, call));
+      }
+      assertArrayEquals(repeated(1, 16), contents(buffer));
+      assertEquals(1, buffer.getRefCount());
+    }
+    failsWith(IllegalArgumentException.class, "negative", () -> HostMemoryBuffer.allocateRaw(-1));
+    failsWith(
+        OutOfMemoryError.class,
+        "Could not allocate native memory: ",
+        () -> HostMemoryBuffer.allocateRaw(Long.MAX_VALUE));
+  }
+
+  @Test
+  void anEmptyBufferHasAddressZero() {
+    try (HostMemoryBuffer empty = HostMemoryBuffer.allocate(0);
+        HostMemoryBuffer slice = empty.slice(0, 0)) {
+      assertEquals(0, empty.getAddress());
+      assertEquals(0, slice.asByteBuffer().capacity());
+      assertArrayEquals(new byte[0], contents(slice));
+      assertThrows(IndexOutOfBoundsException.class, () -> empty.getByte(0));
+    }
+  }
+
+  @Test
+  void slicesKeepTheirParentAndReportEachClose() {
+    List<Integer> counts = new ArrayList<>();
+    HostMemoryBuffer parent = bufferOf(new byte[] {0, 1, 2, 3, 4});
+    assertNull(parent.setEventHandler(counts::add));
+    HostMemoryBuffer slice = parent.slice(1, 4);
+    HostMemoryBuffer nested = slice.slice(1, 2);
+    assertNull(slice.getEventHandler());
+    parent.close();
+    slice.close();
+    assertArrayEquals(new byte[] {2, 3}, contents(nested));
+    nested.close();
+    failsWith(
+        IllegalStateException.class,
+        "Close called too many times HostMemoryBuffer{address=0x",
+        parent::close);
+    assertEquals(List.of(1, 0, -1), counts);
+    assertEquals(5, parent.getLength());
+    List<Executable> uses =
+        List.of(
+            () -> parent.getByte(0),
+            () -> nested.setByte(0, (byte) 1),
+            parent::incRefCount,
+            () -> parent.slice(0, 1),
+            parent::asByteBuffer);
+    uses.forEach(use -> failsWith(IllegalStateException.class, "is closed", use));
+  }
+
+  @Test
+  void copiesMayOverlapAndStreamsMustBeLongEnough() throws IOException {
+    byte[] bytes = randomBytes(300_000);
+    try (HostMemoryBuffer buffer = HostMemoryBuffer.allocate(300_001)) {
+      buffer.copyFromStream(0, new ByteArrayInputStream(bytes), bytes.length);
+      buffer.copyFromHostBuffer(1, buffer, 0, bytes.length);
+      try (HostMemoryBuffer copy = buffer.sliceWithCopy(1, bytes.length)) {
+        buffer.setMemory(0, buffer.getLength(), (byte) 9);
+        assertArrayEquals(bytes, contents(copy));
+      }
+      assertArrayEquals(repeated(9, 300_001), contents(buffer));
+      assertThrows(
+          EOFException.class,
+          () -> buffer.copyFromStream(0, new ByteArrayInputStream(bytes), 300_001));
+    }
+  }
+
+  @Test
+  void buffersMayBeLargerThanTwoGibibytes() {
+    try (HostMemoryBuffer huge = HostMemoryBuffer.allocateRaw(5 * GIB)) {
+      long boundary = GIB - huge.getAddress() % GIB;
+      for (long edge : new long[] {boundary, boundary + GIB, GIB, 2 * GIB, 4 * GIB, 5 * GIB - 16}) {
+        for (long offset = Math.max(0, edge - 10); offset < edge + 2; offset++) {
+          huge.setLong(offset, ~offset);
+          try (HostMemoryBuffer slice = huge.slice(offset, 8)) {
+            assertEquals(~offset, slice.getLong(0));
+            assertEquals(
+                ~offset, ByteBuffer.wrap(contents(slice)).order(ByteOrder.nativeOrder()).getLong());
+          }
+          assertEquals(~offset, huge.asByteBuffer(offset, 8).getLong());
+          assertEquals(~offset, huge.getLong(offset));
+        }
+      }
+      huge.asByteBuffer(GIB, Integer.MAX_VALUE).put(Integer.MAX_VALUE - 1, (byte) 5);
+      assertEquals(5, huge.getByte(3 * GIB - 2));
+      assertThrows(IndexOutOfBoundsException.class, huge::asByteBuffer);
+    }
+  }
+
+  @Test
+  void filesMapAtAnyOffset(@TempDir Path folder) throws IOException {
+    byte[] bytes = randomBytes(20_000);
+    File file = Files.write(folder.resolve("some data"), bytes).toFile();
+    try (HostMemoryBuffer writable =
+            HostMemoryBuffer.mapFile(file, MapMode.READ_WRITE, 4099, 9000);
+        HostMemoryBuffer readOnly = HostMemoryBuffer.mapFile(file, MapMode.READ_ONLY, 4099, 9000);
+        HostMemoryBuffer slice = readOnly.slice(1, 8)) {
+      assertArrayEquals(Arrays.copyOfRange(bytes, 4099, 13_099), contents(readOnly));
+      writable.setLong(1, 77);
+      assertEquals(77, slice.getLong(0));
+      assertEquals(77, Files.readAllBytes(file.toPath())[4100]);
+      assertThrows(ReadOnlyBufferException.class, () -> slice.setByte(0, (byte) 1));
+      assertThrows(ReadOnlyBufferException.class, () -> readOnly.setLongs(0, new long[1], 0, 1));
+      failsWith(IllegalArgumentException.class, "read-only", () -> slice.setMemory(0, 1, (byte) 1));
+      Files.write(file.toPath(), new byte[1]);
+      failsWith(IllegalStateException.class, "truncated", () -> contents(readOnly));
+    }
+    failsWith(
+        IOException.class,
+        "pass its end",
+        () -> HostMemoryBuffer.mapFile(file, MapMode.READ_ONLY, 0, 2));
+    failsWith(
+        IOException.class,
+        "absent",
+        () -> HostMemoryBuffer.mapFile(new File("absent"), MapMode.READ_ONLY, 0, 2));
+    assertThrows(
+        UnsupportedOperationException.class,
+        () -> HostMemoryBuffer.mapFile(file, MapMode.PRIVATE, 0, 1));
+  }
+
+  @Test
+  void aViewOutlivesItsBufferHarmlessly() {
+    HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(100 * MIB);
+    ByteBuffer view = buffer.asByteBuffer().putLong(50 * MIB, 1);
+    buffer.close();
+    assertEquals(0, view.getLong(50 * MIB), "the pages went back to the system");
+  }
+
+  @Test
+  void racingUsesAndClosesOnlyThrow() throws Exception {
+    long before = PageableMemory.getUsedBytes();
+    AtomicReferenceArray<HostMemoryBuffer> shared = new AtomicReferenceArray<>(4);
+    IntStream.range(0, 4).forEach(i -> shared.set(i, HostMemoryBuffer.allocateRaw(8)));
+    inParallel(
+        8,
+        thread -> {
+          Random random = new Random(thread);
+          for (int i = 0; i < 20_000; i++) {
+            HostMemoryBuffer buffer = shared.get(random.nextInt(4));
+            try {
+              switch (random.nextInt(4)) {
+                case 0 ->
+                    shared
+                        .getAndSet(
+                            random.nextInt(4),
+                            HostMemoryBuffer.allocateRaw(8 << random.nextInt(14)))
+                        .close();
+                case 1 -> buffer.setLong(buffer.getLength() - 8, i);
+                case 2 -> buffer.setMemory(0, buffer.getLength(), (byte) i);
+                default -> buffer.slice(0, 8).close();
+              }
+            } catch (IllegalStateException | IndexOutOfBoundsException closedMeanwhile) {
+              assertEquals(0, buffer.getRefCount());
+            }
+          }
+        });
+    IntStream.range(0, 4).forEach(i -> shared.get(i).close());
+    assertTrue(PageableMemory.getUsedBytes() <= before);
+  }
+
+  @Test
+  void subclassesBringTheirOwnMemory() {
+    AtomicInteger cleaned = new AtomicInteger();
+    MemoryBuffer.MemoryBufferCleaner cleaner =
+        new MemoryBuffer.MemoryBufferCleaner() {
+          @Override
+          protected boolean cleanImpl(boolean logErrorIfNotClean) {
+            return cleaned.getAndIncrement() == 0;
+          }
+
+          @Override
+          public boolean isClean() {
+            return cleaned.get() > 0;
+          }
+        };
+    try (HostMemoryBuffer memory = bufferOf(randomBytes(9));
+        MemoryBuffer own =
+            new MemoryBuffer(memory.getAddress(), 9, cleaner) {
+              @Override
+              public MemoryBuffer slice(long offset, long len) {
+                throw new UnsupportedOperationException();
+              }
+            }) {
+      assertArrayEquals(randomBytes(9), contents(own));
+      assertEquals(0, cleaned.get());
+    }
+    assertEquals(1, cleaned.get());
+  }
+}

@@ -1,0 +1,191 @@
+package dev.pinion.memory;
+
+import static dev.pinion.memory.Checks.MIB;
+import static dev.pinion.memory.Checks.bufferOf;
+import static dev.pinion.memory.Checks.contents;
+import static dev.pinion.memory.Checks.eventually;
+import static dev.pinion.memory.Checks.inParallel;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import dev.pinion.memory.CudaAsyncMemoryPool.HandleType;
+import dev.pinion.memory.CudaAsyncMemoryPool.Properties;
+import dev.pinion.testing.Child;
+import dev.pinion.testing.Peers;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.function.Supplier;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** What needs a JVM of its own: leaks, exit, settings and unusual drivers. */
+class ProcessTest {
+  /** Leaks a buffer and a slice, and waits for the backstop. */
+  static final class Leaker {
+    public static void main(String[] args) throws Exception {
+      PinnedMemoryPool.initialize(4096);
+      leakHere();
+      HostMemoryBuffer.allocate(777).noWarnLeakExpected();
+      eventually(
+          () -> {
+            System.gc();
+            return PinnedMemoryPool.getStatistics().usedBytes() == 0;
+          });
+    }
+
+    static void leakHere() {
+      HostMemoryBuffer.allocate(1234);
+      try (HostMemoryBuffer parent = HostMemoryBuffer.allocate(512)) {
+        parent.slice(0, 8);
+      }
+    }
+  }
+
+  @Test
+  void leaksAreFreedAndReportedWithTheirSite() throws InterruptedException {
+    String plain = Child.jvm(Leaker.class).run().assertSuccess();
+    assertTrue(
+        plain.contains("A pinned buffer of 1234 bytes")
+            && !plain.contains("of 777 bytes")
+            && !plain.contains("leakHere"),
+        plain);
+    String debug =
+        Child.jvm(Leaker.class).options("-Dpinion.refcount.debug= True ").run().assertSuccess();
+    assertTrue(debug.matches("(?s).*1234 bytes[^\n]*\ncreated.*leakHere.*"), debug);
+  }
+
+  /** Exits while threads allocate, write and leak, and the pool closes under them. */
+  static final class Quitter {
+    public static void main(String[] args) throws InterruptedException {
+      PinnedMemoryPool.initialize(8 * MIB);
+      CountDownLatch busy = new CountDownLatch(2000);
+      for (int i = 0; i < 4; i++) {
+        new Thread(
+                () -> {
+                  for (int n = 0; n < 200_000; n++) {
+                    HostMemoryBuffer buffer = HostMemoryBuffer.allocate(4096);
+                    buffer.setLong(4088, n);
+                    if (n % 1000 != 0) {
+                      buffer.close();
+                    }
+                    busy.countDown();
+                  }
+                })
+            .start();
+      }
+      busy.await();
+      PinnedMemoryPool.shutdown();
+      System.gc();
+      System.exit(0);
+    }
+  }
+
+  @Test
+  void exitingInTheMiddleOfWorkIsClean() throws Exception {
+    int runs = Integer.getInteger("pinion.exits", 6);
+    int parallel = Math.max(2, Runtime.getRuntime().availableProcessors() / 2);
+    inParallel(
+        parallel,
+        thread -> {
+          for (int run = thread; run < runs; run += parallel) {
+            Child.jvm(Quitter.class)
+                .options("-Dpinion.refcount.debug=" + (run % 3 == 0))
+                .run()
+                .assertSuccess();
+          }
+        });
+  }
+
+  /** Prints what the settings came to. */
+  static final class Configured {
+    public static void main(String[] args) {
+      boolean first = PinnedMemoryPool.configureDefaultCudfPinnedPoolSize(0);
+      boolean second = PinnedMemoryPool.configureDefaultCudfPinnedPoolSize(0);
+      PinnedMemoryPool.initialize(256);
+      try (HostMemoryBuffer buffer = HostMemoryBuffer.allocate(1)) {
+        System.out.println(
+            List.of(first, second, buffer.isPinned(), Cuda.DEFAULT_STREAM.getStream()));
+      }
+    }
+  }
+
+  @Test
+  void settingsAreReadAsTypedOrNamed() throws InterruptedException {
+    String set =
+        Child.jvm(Configured.class)
+            .options("-Dpinion.default-stream=Legacy", "-Dai.rapids.cudf.prefer-pinned=FALSE")
+            .run()
+            .assertSuccess();
+    assertTrue(set.contains("[true, false, false, 1]"), set);
+    String wrong =
+        Child.jvm(Configured.class).options("-Dpinion.default-stream=old").run().assertSuccess();
+    assertTrue(
+        wrong.contains("[true, false, true, 2]") && wrong.contains("legacy or per-thread"), wrong);
+  }
+
+  /** Prints how each of several calls ends. */
+  static final class Asker {
+    public static void main(String[] args) {
+      report("count", Cuda::getDeviceCount);
+      report("plain", () -> closed(new RmmCudaAsyncMemoryResource(0, 0)));
+      report("fabric", () -> closed(new RmmCudaAsyncMemoryResource(0, 0, true)));
+      report(
+          "fd",
+          () ->
+              closed(
+                  new CudaAsyncMemoryPool(
+                      0, Properties.DEFAULT.withHandleType(HandleType.POSIX_FILE_DESCRIPTOR))));
+      report("event", Cuda.Event::new);
+      report("host", () -> contents(bufferOf(new byte[0])).length);
+    }
+
+    static String closed(RmmDeviceMemoryResource resource) {
+      resource.close();
+      return "works";
+    }
+
+    static void report(String name, Supplier<Object> call) {
+      try {
+        System.out.println(name + ": " + call.get());
+      } catch (CudaException | CudfException e) {
+        System.out.println(name + ": " + e);
+      }
+    }
+  }
+
+  private static void assertLines(String output, String... patterns) {
+    for (String pattern : patterns) {
+      assertTrue(output.lines().anyMatch(line -> line.matches(pattern)), pattern + " in " + output);
+    }
+  }
+
+  @Test
+  void withoutAGpuOnlyDeviceClassesFail() throws InterruptedException {
+    String output = Child.jvm(Asker.class).env("CUDA_VISIBLE_DEVICES", "").run().assertSuccess();
+    assertLines(
+        output,
+        "count: .*CudaException: No usable GPU: .+",
+        "plain: .*CudaException: No usable GPU: .+",
+        "host: 0");
+  }
+
+  @Test
+  void aPoorDriverLosesOnlyWhatItLacks(@TempDir Path folder) throws Exception {
+    for (String name : List.of("libcuda.so", "libcuda.so.1")) {
+      Files.createSymbolicLink(folder.resolve(name), Path.of(Peers.path("libpoordriver.so")));
+    }
+    Supplier<Child.Builder> asker =
+        () -> Child.jvm(Asker.class).env("LD_LIBRARY_PATH", folder.toString());
+    assertLines(
+        asker.get().run().assertSuccess(),
+        "count: 1",
+        "plain: .*not support CUDA memory pools; use RmmAllocationMode.POOL.*",
+        "event: .*too old.*lacks cuEventCreate");
+    assertLines(
+        asker.get().env("POOR_DRIVER_POOLS", "1").run().assertSuccess(),
+        "plain: works",
+        "fabric: .*CudfException.*handle type Fabric",
+        "fd: .*handle type PosixFileDescriptor");
+  }
+}

@@ -1,0 +1,189 @@
+package dev.pinion.memory;
+
+import static dev.pinion.memory.Checks.MIB;
+import static dev.pinion.memory.Checks.bufferOf;
+import static dev.pinion.memory.Checks.contents;
+import static dev.pinion.memory.Checks.eventually;
+import static dev.pinion.memory.Checks.inParallel;
+import static dev.pinion.memory.Checks.onNewThread;
+import static dev.pinion.memory.Checks.randomBytes;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import dev.pinion.memory.CudaAsyncMemoryPool.Attribute;
+import dev.pinion.testing.RequiresGpu;
+import java.time.Duration;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** A block is never reused while a copy or another stream still needs it. */
+@RequiresGpu
+class StreamOrderTest {
+  private static final int SIZE = 64 * 1024;
+  private static final byte[] DATA = randomBytes(SIZE);
+
+  private static RmmDeviceMemoryResource resource(String kind) {
+    return switch (kind) {
+      case "cached" -> new RmmCudaAsyncMemoryResource(64 * MIB, -1);
+      case "uncached" -> new RmmCudaAsyncMemoryResource(0, 0);
+      case "pool" -> new RmmPoolMemoryResource<>(new RmmCudaMemoryResource(), 64 * MIB, 64 * MIB);
+      default -> new RmmArenaMemoryResource<>(new RmmCudaMemoryResource(), 5 * SIZE, false);
+    };
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"buffers", "addresses", "recorded"})
+  void aPinnedSourceOutlivesItsClose(String how) throws Throwable {
+    try (PinnedPool pool = PinnedPool.builder(4 * SIZE).build();
+        Cuda.Stream stream = new Cuda.Stream(true);
+        DeviceMemoryBuffer target = DeviceMemoryBuffer.allocate(SIZE)) {
+      Probe.whileStalled(
+          stream,
+          () -> {
+            try (HostMemoryBuffer source = pool.tryAllocate(SIZE)) {
+              source.setBytes(0, DATA, 0, SIZE);
+              if (how.equals("buffers")) {
+                target.copyFromHostBufferAsync(source, stream);
+              } else if (how.equals("addresses")) {
+                Cuda.multiBufferCopyAsync(
+                    new long[] {target.getAddress()},
+                    new long[] {source.getAddress()},
+                    new long[] {SIZE},
+                    stream);
+              } else {
+                assertEquals(
+                    0,
+                    Probe.copy(target.getAddress(), source.getAddress(), SIZE, stream.getStream()));
+                source.recordUse(stream);
+              }
+            }
+            assertEquals(3, onNewThread(() -> overwriteAll(pool)));
+          });
+      pool.tryAllocate(4 * SIZE, Duration.ofSeconds(20)).close();
+      assertArrayEquals(DATA, contents(target));
+    }
+  }
+
+  private static int overwriteAll(PinnedPool pool) {
+    try (HostMemoryBuffer buffer = pool.tryAllocate(SIZE)) {
+      if (buffer == null) {
+        return 0;
+      }
+      buffer.setMemory(0, SIZE, (byte) 0);
+      return 1 + overwriteAll(pool);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"cached", "uncached", "pool", "crowded"})
+  void anotherThreadsCloseWaitsForTheOwnersStream(String kind) throws Throwable {
+    try (RmmDeviceMemoryResource resource = resource(kind);
+        PinnedPool pool = PinnedPool.builder(SIZE).build();
+        HostMemoryBuffer output = pool.tryAllocate(SIZE);
+        HostMemoryBuffer input = bufferOf(DATA);
+        DeviceMemoryBuffer ballast = resource.allocate(2 * SIZE, Cuda.DEFAULT_STREAM)) {
+      DeviceMemoryBuffer buffer = resource.allocate(SIZE, Cuda.DEFAULT_STREAM);
+      buffer.copyFromHostBuffer(input);
+      Cuda.memset(ballast.getAddress(), (byte) 0, SIZE);
+      Probe.whileStalled(
+          Cuda.DEFAULT_STREAM,
+          () -> {
+            assertEquals(
+                0,
+                Probe.copy(
+                    output.getAddress(),
+                    buffer.getAddress(),
+                    SIZE,
+                    Cuda.DEFAULT_STREAM.getStream()));
+            inParallel(
+                1,
+                thread -> {
+                  buffer.close();
+                  try (DeviceMemoryBuffer next = resource.allocate(SIZE, Cuda.DEFAULT_STREAM)) {
+                    assertNotEquals(buffer.getAddress(), next.getAddress());
+                    Cuda.memset(next.getAddress(), (byte) 0, SIZE);
+                  }
+                });
+          });
+      assertArrayEquals(DATA, contents(output));
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"cached", "uncached", "pool", "crowded"})
+  void aCopyOnAnotherStreamKeepsItsDeviceSource(String kind) throws Throwable {
+    try (RmmDeviceMemoryResource resource = resource(kind);
+        Cuda.Stream other = new Cuda.Stream(true);
+        HostMemoryBuffer input = bufferOf(DATA);
+        CudaMemoryBuffer target = CudaMemoryBuffer.allocate(SIZE)) {
+      DeviceMemoryBuffer source = resource.allocate(SIZE, Cuda.DEFAULT_STREAM);
+      source.copyFromHostBuffer(input);
+      Cuda.memset(target.getAddress(), (byte) 0, SIZE);
+      Probe.whileStalled(
+          other,
+          () -> {
+            target.copyFromDeviceBufferAsync(0, source, 0, SIZE, other);
+            source.close();
+            try (DeviceMemoryBuffer next = resource.allocate(SIZE, Cuda.DEFAULT_STREAM)) {
+              Cuda.memset(next.getAddress(), (byte) 0, SIZE);
+            }
+          });
+      other.sync();
+      assertArrayEquals(DATA, contents(target));
+    }
+  }
+
+  @Test
+  void aPoolsOnlyBlockMakesItsTakerWaitOnTheDevice() throws Throwable {
+    try (RmmDeviceMemoryResource resource =
+            new RmmPoolMemoryResource<>(new RmmCudaMemoryResource(), SIZE, SIZE);
+        Cuda.Stream first = new Cuda.Stream(true);
+        Cuda.Stream second = new Cuda.Stream(true)) {
+      Probe.whileStalled(
+          first,
+          () -> {
+            resource.allocate(SIZE, first).close();
+            resource.allocate(SIZE, second).close();
+            assertFalse(second.sync(Duration.ofMillis(50)));
+          });
+      assertTrue(second.sync(Duration.ofSeconds(20)));
+    }
+  }
+
+  @Test
+  void aBufferOutlivesItsThreadAndThatThreadsWork() throws Exception {
+    try (CudaAsyncMemoryPool resource = new CudaAsyncMemoryPool(0);
+        PinnedPool pool = PinnedPool.builder(SIZE).build();
+        HostMemoryBuffer output = pool.tryAllocate(SIZE);
+        HostMemoryBuffer input = bufferOf(DATA)) {
+      DeviceMemoryBuffer buffer =
+          onNewThread(
+              () -> {
+                DeviceMemoryBuffer own = resource.allocate(SIZE, Cuda.DEFAULT_STREAM);
+                own.copyFromHostBuffer(input);
+                assertEquals(
+                    0, Probe.stall(2) + Probe.copy(output.getAddress(), own.getAddress(), SIZE, 2));
+                return own;
+              });
+      Thread.sleep(300);
+      buffer.close();
+      try (DeviceMemoryBuffer next = resource.allocate(SIZE, Cuda.DEFAULT_STREAM)) {
+        Cuda.asyncMemset(next.getAddress(), (byte) 0, SIZE);
+        Thread.sleep(100);
+      } finally {
+        assertTrue(Probe.release());
+      }
+      Cuda.deviceSynchronize();
+      assertArrayEquals(DATA, contents(output));
+      eventually(
+          () -> {
+            Cuda.deviceSynchronize();
+            return resource.getAttribute(Attribute.RESERVED_MEM_CURRENT) == 0;
+          });
+    }
+  }
+}

@@ -1,0 +1,201 @@
+//! Properties of the sub-allocator, the block cache and the meter.
+
+use pinion::memory::block::{Block, UNIT};
+use pinion::memory::cache::BlockCache;
+use pinion::memory::heap::Heap;
+use pinion::memory::host::internal::parse_size;
+use pinion::memory::meter::Meter;
+use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
+use std::collections::BTreeMap;
+
+const BASE: usize = 1 << 32;
+
+/// Exact best fit, the slow way: free ranges by their first unit.
+struct BestFit(BTreeMap<usize, usize>);
+
+impl BestFit {
+    fn allocate(&mut self, units: usize) -> Option<usize> {
+        let (&start, _) = self
+            .0
+            .iter()
+            .filter(|(_, size)| **size >= units)
+            .min_by_key(|(_, size)| **size)?;
+        self.claim(start, units);
+        Some(start)
+    }
+
+    /// Panics unless the range is free.
+    fn claim(&mut self, start: usize, units: usize) {
+        let size = self.0.remove(&start).expect("a block starts a free range");
+        if size.checked_sub(units).expect("a block fits its range") > 0 {
+            self.0.insert(start + units, size - units);
+        }
+    }
+
+    fn free(&mut self, start: usize, units: usize) {
+        let units = units + self.0.remove(&(start + units)).unwrap_or(0);
+        match self.0.range_mut(..start).next_back() {
+            Some((below, size)) if below + *size == start => *size += units,
+            _ => _ = self.0.insert(start, units),
+        }
+    }
+
+    fn largest(&self) -> usize {
+        self.0.values().copied().max().unwrap_or(0)
+    }
+}
+
+fn heap_of(units: u32) -> (Heap, BestFit) {
+    let mut heap = Heap::default();
+    heap.add(BASE, units);
+    (heap, BestFit(BTreeMap::from([(0, units as usize)])))
+}
+
+fn first_unit(block: Block) -> usize {
+    (block.address - BASE) / UNIT
+}
+
+fn any_size() -> impl Strategy<Value = u32> {
+    prop_oneof![1..8u32, 1..300u32, 1000..1016u32, 1..20_000u32]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn the_heap_agrees_with_a_model(
+        total in 1..100_000u32,
+        steps in prop::collection::vec((0..6u8, any_size(), any::<prop::sample::Index>()), 1..400),
+    ) {
+        let (mut heap, mut model) = heap_of(total);
+        let mut live = Vec::<Block>::new();
+        for (action, units, which) in steps {
+            if action < 3 || live.is_empty() {
+                let block = heap.allocate(units);
+                prop_assert_eq!(block.is_some(), model.largest() >= units as usize);
+                block.inspect(|&block| model.claim(first_unit(block), units as usize));
+                live.extend(block);
+            } else if action < 5 {
+                let block = live.swap_remove(which.index(live.len()));
+                let merged = heap.free(block);
+                model.free(first_unit(block), block.units as usize);
+                prop_assert_eq!(model.0[&((merged.start - BASE) / UNIT)] * UNIT, merged.len());
+            } else if let block = which.get_mut(&mut live) && block.units > units {
+                heap.shrink(block.node, units);
+                model.free(first_unit(*block) + units as usize, (block.units - units) as usize);
+                block.units = units;
+            }
+            prop_assert_eq!(heap.largest_free_bytes(), model.largest() * UNIT);
+            prop_assert_eq!(heap.free_bytes(), model.0.values().sum::<usize>() * UNIT);
+        }
+        live.into_iter().for_each(|block| _ = heap.free(block));
+        prop_assert_eq!(heap.allocate(total).map(|block| block.address), Some(BASE));
+        prop_assert_eq!(heap.allocate(1), None);
+    }
+
+    #[test]
+    fn the_cache_loses_nothing_and_wastes_little(
+        steps in prop::collection::vec((any::<bool>(), prop_oneof![any_size(), 1..=u32::MAX]), 1..400),
+    ) {
+        let (mut cache, mut inside) = (BlockCache::default(), Vec::new());
+        for (address, (put, units)) in steps.into_iter().enumerate() {
+            if put {
+                inside.push(Block { address, units, node: 0 });
+                cache.put(inside[inside.len() - 1]);
+                let again = cache.take(units);
+                prop_assert_eq!(again.as_ref(), inside.last());
+                cache.put(again.unwrap());
+            } else if let Some(block) = cache.take(units) {
+                prop_assert!(block.units >= units && f64::from(block.units) < 1.32 * f64::from(units));
+                inside.remove(inside.iter().position(|&known| known == block).unwrap());
+            }
+            prop_assert_eq!(cache.bytes(), inside.iter().map(Block::bytes).sum::<usize>());
+        }
+        let mut drained = cache.drain();
+        drained.sort_by_key(|block| block.address);
+        prop_assert_eq!((drained, cache.bytes()), (inside, 0));
+    }
+}
+
+#[test]
+fn the_largest_heap_works() {
+    let (mut heap, _) = heap_of(u32::MAX);
+    let block = heap.allocate(u32::MAX - 1).unwrap();
+    assert_eq!((heap.allocate(2), heap.largest_free_bytes()), (None, UNIT));
+    heap.free(block);
+    assert!(heap.allocate(u32::MAX).is_some());
+}
+
+/// Use at the first refusal, under churn whose number of live blocks slowly rises.
+fn use_at_refusal<B: Copy>(
+    seed: u8,
+    mut step: impl FnMut(Option<(B, u32)>, u32) -> Option<B>,
+) -> f64 {
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
+    let mut live = Vec::<(B, u32)>::new();
+    loop {
+        let units = 2f64.powf(12.0 * f64::from(random.next_u32()) / f64::from(u32::MAX)) as u32;
+        let replace = !live.is_empty() && !random.next_u32().is_multiple_of(20);
+        let victim = replace.then(|| live.swap_remove(random.next_u32() as usize % live.len()));
+        let Some(block) = step(victim, units) else {
+            return live.iter().map(|&(_, units)| f64::from(units)).sum::<f64>()
+                / f64::from(1 << 20);
+        };
+        live.push((block, units));
+    }
+}
+
+#[test]
+fn fragmentation_is_within_three_points_of_best_fit() {
+    for seed in 0..8 {
+        let (mut heap, mut model) = heap_of(1 << 20);
+        let ours = use_at_refusal(seed, |victim, units| {
+            victim.map(|(block, _)| heap.free(block));
+            heap.allocate(units)
+        });
+        let best = use_at_refusal(seed, |victim, units| {
+            victim.inspect(|&(start, units)| model.free(start, units as usize));
+            model.allocate(units as usize)
+        });
+        assert!(ours > best - 0.03, "seed {seed}: {ours} against {best}");
+    }
+}
+
+#[test]
+fn a_meter_is_exact_across_threads() {
+    let (peaked, limited) = (Meter::default(), Meter::limited(8 * 1000));
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            let (peaked, limited) = (&peaked, &limited);
+            scope.spawn(move || {
+                for round in 0..20_000 {
+                    let bytes = (round * 37 + thread) % 1000;
+                    assert!(peaked.charge(bytes));
+                    peaked.refund(bytes);
+                    if limited.charge(bytes) {
+                        limited.refund(bytes);
+                    }
+                }
+                assert!(peaked.charge(1000));
+            });
+        }
+    });
+    assert_eq!((peaked.used(), peaked.ceiling()), (8000, 8000));
+    assert!(limited.charge(8000) && !limited.charge(1));
+    peaked.refund(3000);
+    assert_eq!(peaked.restart_peak(), (8000, 5000));
+}
+
+#[test]
+fn sizes_are_read_as_people_type_them() {
+    for text in ["8589934592", "8g", "8G", " 8 GiB\r\n", "8gb", "8192 MiB"] {
+        assert_eq!(parse_size(text).unwrap(), 8 << 30, "{text:?}");
+    }
+    assert!(
+        parse_size("lots")
+            .unwrap_err()
+            .to_string()
+            .contains("\"lots\" is no size")
+    );
+}
