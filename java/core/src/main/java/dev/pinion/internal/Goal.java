@@ -1,0 +1,6 @@
+package dev.pinion.internal;
+
+/** What a thread drives a {@link ProgressLoop} for. */
+abstract class Goal {
+  abstract boolean isReached();
+}

@@ -1,0 +1,13 @@
+//! What the transports share. `dev.pinion.internal.ProgressLoop` is the Java half.
+//!
+//! A transport implements [`Driver`], keeps its unfinished operations in a [`RequestTable`], and
+//! reports through [`Events`]. An [`Engine`] lets one thread at a time into the driver.
+
+mod events;
+pub mod loading;
+mod progress;
+mod requests;
+
+pub use events::{Event, Events};
+pub use progress::{Driver, Engine, LOOPS, Pump, Rest};
+pub use requests::{Context, Key, RequestTable};
