@@ -8,5 +8,7 @@ pub mod error;
 pub mod handle;
 mod library;
 pub mod memory;
+pub mod transport;
+pub mod ucx;
 
 pub use error::{Error, Kind, Result};

@@ -12,7 +12,10 @@ mod log;
 mod native;
 mod pinned;
 mod pools;
+mod progress;
 mod resources;
+mod ucx;
+mod ucx_worker;
 mod values;
 
 use crate::{Error, Kind, Result};
@@ -27,7 +30,10 @@ fn methods_of(class: &str) -> Result<Vec<Method>> {
         "NativeLog" => log::methods(),
         "NativePinned" => pinned::methods(),
         "NativePools" => pools::methods(),
+        "NativeProgress" => progress::methods(),
         "NativeResources" => resources::methods(),
+        "NativeUcx" => ucx::methods(),
+        "NativeWorker" => ucx_worker::methods(),
         _ => {
             return Err(Error::new(
                 Kind::Internal,

@@ -28,6 +28,8 @@ pub enum Owner {
     },
     File(Box<MappedFile>),
     Device(device::Lease),
+    /// Host memory that lasts as long as this value, such as a transport's own.
+    Held(Box<dyn Send + Sync>),
     /// Memory that is empty, or someone else's.
     Nobody {
         on_device: bool,
@@ -90,7 +92,7 @@ impl Drop for Buffer {
                 );
             }
             Owner::Device(lease) => lease.release(address),
-            Owner::File(_) | Owner::Nobody { .. } => {}
+            Owner::File(_) | Owner::Held(_) | Owner::Nobody { .. } => {}
         }
     }
 }

@@ -3,6 +3,7 @@ package dev.pinion.internal;
 import dev.pinion.memory.CudaException;
 import dev.pinion.memory.CudaFatalException;
 import dev.pinion.memory.CudfException;
+import dev.pinion.ucx.UcxException;
 import java.io.IOException;
 
 /** Maps native failures to throwables. Internal and stateless; any thread may use it. */
@@ -20,6 +21,7 @@ public final class Errors {
       case 6 -> new CudaException(message, code);
       case 7 -> new CudaFatalException(message, code);
       case 8 -> new CudfException(message);
+      case 10 -> UcxException.of(code, message);
       default -> new RuntimeException(message);
     };
   }

@@ -1,0 +1,11 @@
+package dev.pinion.ucx;
+
+/** The endpoint is not connected (status -24). Immutable. */
+public final class NotConnectedException extends UcxException {
+  static final int STATUS = -24;
+  private static final long serialVersionUID = 1L;
+
+  NotConnectedException(String message) {
+    super(STATUS, message);
+  }
+}

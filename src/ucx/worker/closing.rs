@@ -1,0 +1,331 @@
+//! How endpoints and workers end, always within a bound.
+//!
+//! UCX's own flushing close cannot be forced once it has begun. So an endpoint is drained, flushed
+//! and acknowledged while it is still open, and then closed by force.
+
+use super::operation::{Job, Operation, Owner};
+use super::{Id, Worker, event};
+use crate::Error;
+use crate::transport::{Event, Key};
+use crate::ucx::api::{RequestParam, Zeroed};
+use crate::ucx::status::{self, Posted, Status};
+use crate::ucx::{Payload, feature};
+use std::time::{Duration, Instant};
+use ucx1_sys::{ucp_ep_close_flags_t, ucp_ep_h, ucp_op_attr_t};
+
+/// What a failed peer sent before may still be on its way in, but not for longer than this.
+const LAST_ARRIVALS: Duration = Duration::from_millis(100);
+/// An operation that UCX will not end is given up once the worker has been quiet for this long.
+const QUIET: Duration = Duration::from_secs(1);
+/// A busy worker gives it up after this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+const SWEEP: Duration = Duration::from_millis(100);
+const SHUTDOWN: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Open,
+    /// Waiting for the user's operations, until the deadline.
+    Draining(Instant),
+    /// Waiting for the flush and the barrier.
+    Flushing(Instant),
+    Closed,
+}
+
+pub struct Doom {
+    pub cause: Error,
+    since: Instant,
+}
+
+#[derive(Default)]
+pub struct Closing {
+    closing: Vec<Id>,
+    failed: Vec<(Id, Instant)>,
+    /// When to look for doomed operations, and when the worker last advanced.
+    sweep: Option<(Instant, Instant)>,
+    lost_a_peer: bool,
+}
+
+impl Closing {
+    #[inline]
+    pub fn is_under_way(&self) -> bool {
+        !self.closing.is_empty() || !self.failed.is_empty()
+    }
+
+    #[inline]
+    pub fn needs_tending(&self) -> bool {
+        self.is_under_way() || self.sweep.is_some()
+    }
+}
+
+fn closed() -> Error {
+    status::error(status::CANCELED, "the endpoint was closed")
+}
+
+impl Worker {
+    /// Starts to close; `event::CLOSED` or `event::BROKEN` follows, unless one has come already.
+    pub fn close_endpoint(&mut self, id: Id, timeout: Duration) {
+        let Ok(endpoint) = self.usable(id) else {
+            return;
+        };
+        if endpoint.raw.is_null() {
+            return self.forget(id);
+        }
+        endpoint.stage =
+            Stage::Draining(Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into())));
+        self.closing.closing.push(id);
+        self.fail_queued_groups(Some(id), &closed());
+        for key in self.operations_of(id, Job::is_open_ended) {
+            self.withdraw(key, &closed(), true);
+        }
+        self.settle();
+        self.advance_close(id, Instant::now());
+    }
+
+    fn operations_of(&self, id: Id, wanted: impl Fn(&Job) -> bool) -> Vec<Key> {
+        match self.endpoints[id].pending {
+            0 => Vec::new(),
+            _ => self
+                .table
+                .keys(|operation| operation.endpoint == id && wanted(&operation.job)),
+        }
+    }
+
+    fn forget(&mut self, id: Id) {
+        self.unread -= self
+            .endpoints
+            .remove(id)
+            .map_or(0, |endpoint| endpoint.stream.unread.len());
+    }
+
+    pub(super) fn broken(&mut self, raw: ucp_ep_h, status: Status) {
+        let Some(&id) = self.by_handle.get(&(raw as usize)) else {
+            return;
+        };
+        let endpoint = &mut self.endpoints[id];
+        if endpoint.failure.is_none() {
+            let error = status::failure(
+                status,
+                format_args!("the connection to {} ended", endpoint.peer),
+            );
+            tracing::debug!("{error}");
+            endpoint.failure = Some(error);
+            self.closing.failed.push((id, Instant::now()));
+            self.closing.lost_a_peer = true;
+        }
+    }
+
+    /// Moves closes, failures and doomed operations along. Returns whether any did.
+    #[cold]
+    pub(super) fn tend_closing(&mut self, advanced: bool) -> bool {
+        let now = Instant::now();
+        let due = |(_, since): &mut (Id, Instant)| !advanced || now - *since > LAST_ARRIVALS;
+        let failed: Vec<_> = self.closing.failed.extract_if(.., due).collect();
+        let mut moved = !failed.is_empty();
+        for (id, _) in failed {
+            self.retire(id, None);
+        }
+        for id in self.closing.closing.clone() {
+            moved |= self.advance_close(id, now);
+        }
+        if let Some((due, active)) = &mut self.closing.sweep {
+            *active = if advanced { now } else { *active };
+            if now >= *due {
+                let active = *active;
+                moved |= self.sweep(now, active);
+            }
+        }
+        moved
+    }
+
+    fn advance_close(&mut self, id: Id, now: Instant) -> bool {
+        let Some(endpoint) = self
+            .endpoints
+            .get_mut(id)
+            .filter(|endpoint| endpoint.failure.is_none())
+        else {
+            return false;
+        };
+        match endpoint.stage {
+            Stage::Draining(deadline) if endpoint.pending == 0 => {
+                endpoint.stage = Stage::Flushing(deadline);
+                // The peer drops these, and the answers to its large sends, if it sees the
+                // disconnect before it has read them.
+                let barrier = endpoint.needs_barrier || endpoint.rendezvous != self.tags.rendezvous;
+                let flush = endpoint.has_sent || barrier;
+                let barrier = barrier && self.features & feature::AM != 0;
+                let steps = [
+                    (flush, Job::Flush, Payload::EMPTY),
+                    (barrier, Job::Barrier, Payload::bytes(vec![0])),
+                ];
+                for (_, job, payload) in steps.into_iter().filter(|(needed, ..)| *needed) {
+                    let key = self.insert(Operation::new(job, payload, id).owned_by(Owner::Nobody));
+                    self.launch(key);
+                }
+                self.settle();
+                self.advance_close(id, now);
+            }
+            Stage::Flushing(_) if endpoint.pending == 0 => self.retire(id, None),
+            Stage::Draining(deadline) | Stage::Flushing(deadline) if now >= deadline => {
+                let text = format!(
+                    "the close was forced at its deadline, before {} had taken all that was sent",
+                    endpoint.peer
+                );
+                self.retire(id, Some(status::error(status::TIMED_OUT, text)));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Gives UCX's endpoint up, and ends its operations with its failure or with `forced`.
+    fn retire(&mut self, id: Id, forced: Option<Error>) {
+        let Some(endpoint) = self
+            .endpoints
+            .get_mut(id)
+            .filter(|endpoint| !endpoint.raw.is_null())
+        else {
+            return;
+        };
+        let raw = std::mem::take(&mut endpoint.raw);
+        let failure = endpoint.failure.take().or(forced);
+        let cause = failure.clone().unwrap_or_else(closed);
+        endpoint.failure = Some(cause.clone());
+        let by_user = !matches!(endpoint.stage, Stage::Open);
+        if by_user {
+            endpoint.stage = Stage::Closed;
+        }
+        let mut param = RequestParam::zeroed();
+        if endpoint.detects_failure {
+            param.base.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_FLAGS as u32;
+            param.base.flags = ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0;
+        }
+        self.by_handle.remove(&(raw as usize));
+        self.closing.closing.retain(|closing| *closing != id);
+        self.keys.retain(|_, key| key.endpoint != id);
+        for key in self.operations_of(id, |_| true) {
+            self.doom(key, &cause);
+            self.withdraw(key, &cause, true);
+        }
+        // SAFETY: the endpoint is closed once, and UCX finishes a freed request by itself.
+        unsafe {
+            if let Posted::Pending(request) = (self.api.ucp_ep_close_nbx)(raw, &param).into() {
+                (self.api.ucp_request_free)(request);
+            }
+        }
+        self.settle();
+        self.fail_queued_groups(Some(id), &cause);
+        self.settle();
+        match failure {
+            Some(error) => self.events.push_error(event::BROKEN, 0, id.bits(), &error),
+            None => self.events.push(
+                Event {
+                    kind: event::CLOSED,
+                    key: 0,
+                    values: [0, 0, id.bits()],
+                },
+                &[],
+            ),
+        }
+        if by_user {
+            self.forget(id);
+        }
+    }
+
+    fn doom(&mut self, key: Key, cause: &Error) {
+        let now = Instant::now();
+        if let Some(operation) = self.table.get_mut(key) {
+            operation.doom.get_or_insert_with(|| {
+                Box::new(Doom {
+                    cause: cause.clone(),
+                    since: now,
+                })
+            });
+            self.closing.sweep.get_or_insert((now + SWEEP, now)).1 = now;
+        }
+    }
+
+    /// A receive that has part of a dead peer's message cannot be cancelled, and never ends.
+    pub(super) fn doom_if_a_peer_was_lost(&mut self, key: Key, cause: &Error) {
+        let tagged = self.table.get_mut(key).is_some_and(|operation| {
+            matches!(operation.job, Job::TagRecv { .. } | Job::TagTake(_))
+        });
+        if tagged && self.closing.lost_a_peer {
+            self.doom(key, cause);
+        }
+    }
+
+    /// Fails the doomed operations that UCX is sitting on. Their memory stays in the table, out of
+    /// reuse, until UCX lets go or the worker ends.
+    fn sweep(&mut self, now: Instant, active: Instant) -> bool {
+        let doomed = self.table.keys(|operation| operation.doom.is_some());
+        self.closing.sweep = (!doomed.is_empty()).then_some((now + SWEEP, active));
+        let mut moved = false;
+        for key in doomed {
+            let Some(operation) = self.table.get_mut(key) else {
+                continue;
+            };
+            let Some(doom) = operation
+                .doom
+                .take_if(|doom| now - active > QUIET || now - doom.since > PATIENCE)
+            else {
+                continue;
+            };
+            let owner = std::mem::replace(&mut operation.owner, Owner::Nobody);
+            self.tell(owner, key, Some(doom.cause));
+            moved = true;
+        }
+        self.settle();
+        moved
+    }
+
+    /// Ends everything by force, and destroys UCX's worker. Operations that it has not ended by
+    /// then get no event.
+    pub fn shut_down(&mut self) {
+        if self.raw.is_null() {
+            return;
+        }
+        super::bind_cuda();
+        let cause = status::error(status::CANCELED, "the worker was closed");
+        self.close_listeners();
+        self.fail_queued_groups(None, &cause);
+        for id in self.endpoints.keys().collect::<Vec<_>>() {
+            self.retire(id, Some(cause.clone()));
+        }
+        for key in self.table.keys(|_| true) {
+            self.doom(key, &cause);
+            self.withdraw(key, &cause, true);
+        }
+        self.settle();
+        let deadline = Instant::now() + SHUTDOWN;
+        while (self.progress() || self.transfers > 0) && Instant::now() < deadline {}
+        for (_, offer) in std::mem::take(&mut self.offers) {
+            self.release_offer(offer);
+        }
+        self.discard_unclaimed_tags();
+        self.keys.clear();
+        let left = self.table.keys(|_| true);
+        let mut payloads = Vec::new();
+        for operation in left.into_iter().filter_map(|key| self.table.remove(key)) {
+            if !operation.request.is_null() {
+                // SAFETY: the request is freed once; UCX makes no callback for it afterwards.
+                unsafe { (self.api.ucp_request_free)(operation.request) };
+            }
+            // Remote keys go before the worker, and memory after it.
+            let header = if let Job::AmSend { header } = operation.job {
+                Some(header)
+            } else {
+                None
+            };
+            payloads.push((operation.payload, header));
+        }
+        // SAFETY: the worker is alive, and every method checks for this before it uses it.
+        unsafe { (self.api.ucp_worker_destroy)(std::mem::take(&mut self.raw)) };
+        self.features = 0;
+        drop(payloads);
+        while self.mailbox.pop().is_some() {}
+        self.drop_groups();
+        self.endpoints.clear();
+        (self.closing, self.gates, self.transfers) = Default::default();
+    }
+}

@@ -1,0 +1,141 @@
+//! Endpoints, and how they come to be.
+
+use super::closing::Stage;
+use super::notices::{self, callback};
+use super::stream::Stream;
+use super::{Id, Worker, bind_cuda};
+use crate::ucx::api::{Zeroed, fields, printed, transports_in};
+use crate::ucx::{status, wire};
+use crate::{Error, Result};
+use socket2::SockAddr;
+use std::net::SocketAddr;
+use ucx1_sys::*;
+
+/// UCX reads each transport's part of an address by its own size, whatever the address says.
+const PADDING: usize = 512;
+
+pub struct Endpoint {
+    /// Null once the endpoint has ended.
+    pub raw: ucp_ep_h,
+    /// The peer, for messages.
+    pub peer: String,
+    pub detects_failure: bool,
+    pub stage: Stage,
+    /// Why nothing more can be sent.
+    pub failure: Option<Error>,
+    /// The operations that name this endpoint.
+    pub pending: usize,
+    pub has_sent: bool,
+    /// Whether it has sent what a peer drops once it sees the disconnect.
+    pub needs_barrier: bool,
+    /// `Tags::rendezvous` when the endpoint was made.
+    pub rendezvous: u64,
+    pub stream: Stream,
+}
+
+pub(super) fn socket_address(address: &SockAddr) -> ucs_sock_addr_t {
+    ucs_sock_addr_t {
+        addr: address.as_ptr().cast(),
+        addrlen: address.len(),
+    }
+}
+
+impl Worker {
+    /// Returns before the connection exists; a refusal shows as a failure of the endpoint.
+    pub fn connect(&mut self, listener: SocketAddr, detect_failure: bool) -> Result<Id> {
+        self.context.allow(listener.ip())?;
+        let address = SockAddr::from(listener);
+        let params = ucp_ep_params_t {
+            field_mask: fields!(ucp_ep_params_field: UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS),
+            flags: ucp_ep_params_flags_field::UCP_EP_PARAMS_FLAGS_CLIENT_SERVER.0,
+            sockaddr: socket_address(&address),
+            ..Zeroed::zeroed()
+        };
+        self.create_endpoint(params, listener.to_string(), detect_failure)
+    }
+
+    pub fn connect_to_worker(&mut self, address: &[u8], detect_failure: bool) -> Result<Id> {
+        wire::address::check(address)?;
+        let address = [address, &[0; PADDING]].concat();
+        let params = ucp_ep_params_t {
+            field_mask: fields!(ucp_ep_params_field: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS),
+            address: address.as_ptr().cast(),
+            ..Zeroed::zeroed()
+        };
+        self.create_endpoint(params, "a worker address".into(), detect_failure)
+    }
+
+    pub(super) fn create_endpoint(
+        &mut self,
+        mut params: ucp_ep_params_t,
+        peer: String,
+        detects_failure: bool,
+    ) -> Result<Id> {
+        self.require(0)?;
+        bind_cuda();
+        params.field_mask |= fields!(ucp_ep_params_field: UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER);
+        if detects_failure {
+            params.err_mode = ucp_err_handling_mode_t::UCP_ERR_HANDLING_MODE_PEER;
+        }
+        params.err_handler = ucp_err_handler_t {
+            cb: callback!(notices::on_broken),
+            arg: self.mailbox.argument(),
+        };
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the worker is open, and callers keep what `params` points to alive.
+        let result = unsafe { (self.api.ucp_ep_create)(self.raw, &params, &mut raw) };
+        status::check(result, format_args!("cannot connect to {peer}"))?;
+        let id = self.endpoints.insert(Endpoint {
+            raw,
+            peer,
+            detects_failure,
+            stage: Stage::Open,
+            failure: None,
+            pending: 0,
+            has_sent: false,
+            needs_barrier: false,
+            rendezvous: self.tags.rendezvous,
+            stream: Stream::default(),
+        });
+        self.by_handle.insert(raw as usize, id);
+        // The peer may have connected first, and sent already.
+        self.read_streams();
+        self.settle();
+        Ok(id)
+    }
+
+    /// An endpoint that the user has not closed, though it may have failed.
+    #[inline]
+    pub(super) fn usable(&mut self, id: Id) -> Result<&mut Endpoint> {
+        let endpoint = self
+            .endpoints
+            .get_mut(id)
+            .filter(|endpoint| matches!(endpoint.stage, Stage::Open));
+        endpoint.ok_or_else(|| Error::state("the endpoint is closed"))
+    }
+
+    pub(super) fn connected(&mut self, id: Id) -> Result<ucp_ep_h> {
+        let endpoint = self.usable(id)?;
+        endpoint.failure.clone().map_or(Ok(endpoint.raw), Err)
+    }
+
+    /// The number by which `event::MESSAGE` names this endpoint as a sender.
+    pub fn sender(&self, id: Id) -> u64 {
+        self.endpoints
+            .get(id)
+            .map_or(0, |endpoint| endpoint.raw as u64)
+    }
+
+    /// UCX's description of the endpoint's lanes and protocols.
+    pub fn endpoint_info(&mut self, id: Id) -> Result<String> {
+        let raw = self.connected(id)?;
+        // SAFETY: the endpoint is alive.
+        Ok(printed(|stream| unsafe {
+            (self.api.ucp_ep_print_info)(raw, stream)
+        }))
+    }
+
+    pub fn transports(&mut self, id: Id) -> Result<Vec<String>> {
+        Ok(transports_in(&self.endpoint_info(id)?, "lane["))
+    }
+}

@@ -1,0 +1,355 @@
+//! A UCX worker with everything that hangs off it.
+//!
+//! One thread at a time is let in. UCX's callbacks only leave notices, which the worker acts on
+//! once UCX has returned, so nothing here is reentrant.
+
+mod am;
+mod closing;
+mod endpoint;
+mod frames;
+mod gates;
+mod listener;
+mod notices;
+mod operation;
+mod rma;
+mod stream;
+mod tag;
+
+use super::api::{Api, Zeroed, api, fields, printed};
+use super::{Context, feature, status};
+use crate::transport::{Driver, Events, RequestTable, Rest};
+use crate::{Error, Result, cuda};
+use notices::{Mailbox, Notice};
+use operation::Operation;
+use slotmap::SlotMap;
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::time::Duration;
+use ucx1_sys::*;
+
+/// The worker's own kinds of [`Event`](crate::transport::Event), shared with `WorkerLoop`.
+pub mod event {
+    /// Values: the listener, the request and the client's port. Payload: its IP address.
+    pub const CONNECTION: u32 = 2;
+    /// An endpoint has ended in order. The third value is the endpoint.
+    pub const CLOSED: u32 = 3;
+    /// An endpoint has failed, or its close was forced; the error's subject is the endpoint.
+    pub const BROKEN: u32 = 4;
+    /// An active message. Values: its sender, its buffer, its callback's id. The key is one more
+    /// than the length of the callback's owner, or 0. Payload: the owner, then the user header.
+    pub const MESSAGE: u32 = 5;
+    /// Precedes a `MESSAGE` that has no buffer yet. Values: the offer, its length, and bit 0 for
+    /// device memory with bit 1 for the strict policy.
+    pub const OFFER: u32 = 6;
+    /// An active message was turned away; the error's subject is its sender.
+    pub const REFUSED: u32 = 7;
+    /// One frame of the multi-frame receive `key`, which is about to end. Value: its buffer.
+    pub const FRAME: u32 = 8;
+    /// The multi-frame receive `key` waits for device buffers.
+    pub const FRAMES_WANTED: u32 = 9;
+}
+
+slotmap::new_key_type! {
+    /// Names an endpoint, or another part of one worker. It goes stale when that part does.
+    pub struct Id;
+}
+
+impl Id {
+    #[inline]
+    pub fn from_bits(bits: u64) -> Self {
+        slotmap::KeyData::from_ffi(bits).into()
+    }
+
+    pub fn bits(self) -> u64 {
+        self.0.as_ffi()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most that a peer can make this worker allocate for one message.
+    pub message_bytes: usize,
+    /// The memory for messages that nobody has asked for yet, past which the worker stops reading.
+    pub unclaimed_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub limits: Limits,
+    /// Whether transfers reach UCX only from [`Driver::poll`].
+    pub delayed_submission: bool,
+}
+
+/// How often a sleeping worker looks at what no descriptor reports: streams and deadlines.
+const GATE_TICK: Duration = Duration::from_micros(50);
+const CLOSE_TICK: Duration = Duration::from_millis(10);
+
+pub struct Worker {
+    /// Null once the worker has shut down.
+    raw: ucp_worker_h,
+    api: &'static Api,
+    context: Arc<Context>,
+    /// None once the worker has shut down.
+    features: u32,
+    descriptor: RawFd,
+    options: Options,
+    mailbox: Mailbox,
+    events: Events,
+    table: RequestTable<Operation>,
+    /// The operations that end without a peer having to send something first.
+    transfers: usize,
+    endpoints: SlotMap<Id, endpoint::Endpoint>,
+    by_handle: BTreeMap<usize, Id>,
+    closing: closing::Closing,
+    listeners: listener::Listeners,
+    gates: gates::Gates,
+    tags: tag::Tags,
+    groups: frames::Groups,
+    offers: SlotMap<Id, am::Offer>,
+    keys: SlotMap<Id, rma::Unpacked>,
+    /// Bytes of streams that wait for a receive.
+    unread: usize,
+    /// Bytes of active messages that wait for a receive, as their keeper last reported.
+    unclaimed_messages: usize,
+    warned_full: bool,
+}
+
+// SAFETY: the UCX worker is in serialized mode, which any one thread at a time may use.
+unsafe impl Send for Worker {}
+
+impl Worker {
+    pub fn new(context: &Arc<Context>, options: Options) -> Result<Self> {
+        bind_cuda();
+        let params = ucp_worker_params_t {
+            field_mask: fields!(ucp_worker_params_field: UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS),
+            thread_mode: ucs_thread_mode_t::UCS_THREAD_MODE_SERIALIZED,
+            flags: fields!(ucp_worker_flags_t: UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK),
+            ..Zeroed::zeroed()
+        };
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the context is alive, and the worker will hold it.
+        let result = unsafe { (api().ucp_worker_create)(context.raw, &params, &mut raw) };
+        status::check(result, "cannot create a worker")?;
+        let mailbox = Mailbox::new(options.limits.message_bytes);
+        let mut worker = Self {
+            raw,
+            api: api(),
+            context: context.clone(),
+            features: context.features,
+            descriptor: -1,
+            options,
+            table: RequestTable::new(mailbox.argument()),
+            mailbox,
+            events: Events::default(),
+            transfers: 0,
+            endpoints: SlotMap::default(),
+            by_handle: BTreeMap::new(),
+            closing: Default::default(),
+            listeners: Default::default(),
+            gates: Default::default(),
+            tags: Default::default(),
+            groups: Default::default(),
+            offers: SlotMap::default(),
+            keys: SlotMap::default(),
+            unread: 0,
+            unclaimed_messages: 0,
+            warned_full: false,
+        };
+        // SAFETY: the worker is alive, and its context has the wake-up feature.
+        let result = unsafe { (api().ucp_worker_get_efd)(raw, &mut worker.descriptor) };
+        status::check(result, "cannot get a worker's event descriptor")?;
+        worker.install_message_handlers()?;
+        Ok(worker)
+    }
+
+    /// Fails unless the worker is open, with all of `features`.
+    #[inline]
+    fn require(&self, features: u32) -> Result<()> {
+        let features = features | feature::WAKEUP;
+        if self.features & features == features {
+            Ok(())
+        } else {
+            Err(self.lacking(features))
+        }
+    }
+
+    #[cold]
+    fn lacking(&self, features: u32) -> Error {
+        let name = match features & !self.features {
+            _ if self.features == 0 => return Error::state("the worker is closed"),
+            feature::TAG => "TAG",
+            feature::RMA => "RMA",
+            feature::STREAM => "STREAM",
+            _ => "AM",
+        };
+        status::error(
+            status::UNSUPPORTED,
+            format!("the context was built without Feature.{name}"),
+        )
+    }
+
+    fn query(&self, field_mask: u64) -> Result<ucp_worker_attr_t> {
+        self.require(0)?;
+        let mut attributes = ucp_worker_attr_t {
+            field_mask,
+            ..Zeroed::zeroed()
+        };
+        // SAFETY: the worker is open.
+        let result = unsafe { (self.api.ucp_worker_query)(self.raw, &mut attributes) };
+        status::check(result, "cannot query the worker")?;
+        Ok(attributes)
+    }
+
+    pub fn address(&self) -> Result<Vec<u8>> {
+        let found = self.query(fields!(ucp_worker_attr_field: UCP_WORKER_ATTR_FIELD_ADDRESS))?;
+        // SAFETY: the address has this length, and is valid until it is released.
+        unsafe {
+            let bytes =
+                std::slice::from_raw_parts(found.address.cast(), found.address_length as usize)
+                    .to_vec();
+            (self.api.ucp_worker_release_address)(self.raw, found.address);
+            Ok(bytes)
+        }
+    }
+
+    pub fn name(&self) -> Result<String> {
+        let found = self.query(fields!(ucp_worker_attr_field: UCP_WORKER_ATTR_FIELD_NAME))?;
+        // SAFETY: UCX terminates the name.
+        Ok(unsafe { CStr::from_ptr(found.name.as_ptr()) }
+            .to_string_lossy()
+            .into_owned())
+    }
+
+    pub fn info(&self) -> Result<String> {
+        self.require(0)?;
+        // SAFETY: the worker is open.
+        Ok(printed(|stream| unsafe {
+            (self.api.ucp_worker_print_info)(self.raw, stream)
+        }))
+    }
+
+    /// The memory that messages take up while nobody has asked for them. Tagged ones are counted
+    /// a few thousand at a time.
+    pub fn unclaimed_bytes(&self) -> usize {
+        self.tags.unclaimed_bytes() + self.unread + self.unclaimed_messages
+    }
+
+    /// UCX has no flow control for small messages, so the only way to hold their senders back is
+    /// to stop reading. That stalls everything, and so it starts later while requests are pending.
+    #[inline]
+    fn is_full(&self) -> bool {
+        let (unclaimed, limit) = (self.unclaimed_bytes(), self.options.limits.unclaimed_bytes);
+        unclaimed > limit
+            && self.transfers == 0
+            && !self.closing.is_under_way()
+            && (self.table.is_empty() || unclaimed / 2 > limit)
+    }
+
+    /// Acts on what UCX's callbacks have left, and on all that follows from it.
+    #[inline]
+    fn settle(&mut self) {
+        if !self.mailbox.is_empty() {
+            self.read_notices();
+        }
+    }
+
+    fn read_notices(&mut self) {
+        while let Some(notice) = self.mailbox.pop() {
+            match notice {
+                Notice::Ended {
+                    key,
+                    status,
+                    values,
+                } => self.ended(key, status, values),
+                Notice::Failed { key, error } => self.finish(key, Err(error)),
+                Notice::Broken { endpoint, status } => self.broken(endpoint, status),
+                Notice::Connection { listener, request } => {
+                    self.connection_requested(listener, request)
+                }
+                Notice::Message(message) => self.message_arrived(message),
+                Notice::Barrier(descriptor) => self.acknowledge(descriptor),
+            }
+        }
+    }
+
+    #[inline]
+    fn progress(&mut self) -> bool {
+        // SAFETY: callers check that the worker is open, and no callback reenters it.
+        let count = unsafe { (self.api.ucp_worker_progress)(self.raw) };
+        let advanced = count != 0 || !self.mailbox.is_empty();
+        if advanced {
+            self.read_streams();
+            self.settle();
+            self.count_arrivals(count);
+        }
+        advanced
+    }
+}
+
+impl Driver for Worker {
+    #[inline]
+    fn poll(&mut self) -> bool {
+        if self.raw.is_null() {
+            return false;
+        }
+        bind_cuda();
+        let opened = !self.gates.is_empty() && self.open_gates();
+        let advanced = !self.is_full() && self.progress();
+        (self.closing.needs_tending() && self.tend_closing(advanced)) | advanced | opened
+    }
+
+    fn arm(&mut self) -> Rest {
+        let tick = (!self.gates.is_empty()).then_some(GATE_TICK);
+        let tick = tick.or(self.closing.needs_tending().then_some(CLOSE_TICK));
+        if self.raw.is_null() {
+            return Rest::Until(Vec::new(), None);
+        }
+        if self.is_full() {
+            if !std::mem::replace(&mut self.warned_full, true) {
+                let bytes = self.unclaimed_bytes();
+                tracing::warn!(
+                    "a worker holds {bytes} bytes of messages that nobody has asked for, which is past \
+                     maxUnclaimedBytes; it reads no more until some are received"
+                );
+            }
+            return Rest::Until(Vec::new(), tick);
+        }
+        // SAFETY: the worker is open.
+        match unsafe { (self.api.ucp_worker_arm)(self.raw) } {
+            status::OK => Rest::Until(vec![self.descriptor], tick),
+            _ => Rest::Busy,
+        }
+    }
+
+    #[inline]
+    fn is_transferring(&self) -> bool {
+        self.transfers != 0
+    }
+
+    #[inline]
+    fn events(&mut self) -> &mut Events {
+        &mut self.events
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+/// UCX needs a CUDA context on whichever thread drives a device transfer. Making one costs device
+/// memory, so that waits until the process uses a GPU.
+#[inline]
+fn bind_cuda() {
+    thread_local!(static BOUND: Cell<bool> = const { Cell::new(false) });
+    if cuda::started()
+        && !BOUND.replace(true)
+        && let Err(error) = cuda::bind()
+    {
+        tracing::warn!("a thread that drives UCX has no CUDA context: {error}");
+    }
+}

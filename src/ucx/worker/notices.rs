@@ -1,0 +1,160 @@
+//! UCX's callbacks, and the mailbox where they leave what they were told.
+
+use super::am::Message;
+use crate::Error;
+use crate::transport::{Context, Key};
+use crate::ucx::status::{self, Status};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::rc::Rc;
+use ucx1_sys::{ucp_conn_request_h, ucp_ep_h, ucp_tag_recv_info_t};
+
+pub enum Notice {
+    /// For a tag receive, the values are the length and the sender's tag.
+    Ended {
+        key: Key,
+        status: Status,
+        values: [u64; 2],
+    },
+    /// An operation ends for a reason of Pinion's own.
+    Failed {
+        key: Key,
+        error: Error,
+    },
+    Broken {
+        endpoint: ucp_ep_h,
+        status: Status,
+    },
+    Connection {
+        listener: super::Id,
+        request: ucp_conn_request_h,
+    },
+    Message(Message),
+    Barrier(*mut c_void),
+}
+
+/// The part of a worker that its callbacks can reach. It stays put when the worker moves.
+#[derive(Clone)]
+pub struct Mailbox(Rc<Inbox>);
+
+pub struct Inbox {
+    notices: RefCell<VecDeque<Notice>>,
+    pub max_message_bytes: usize,
+    /// Whether the user supplies the buffers of active messages.
+    pub user_allocates: Cell<bool>,
+}
+
+impl Mailbox {
+    pub fn new(max_message_bytes: usize) -> Self {
+        Self(Rc::new(Inbox {
+            notices: RefCell::default(),
+            max_message_bytes,
+            user_allocates: Cell::new(false),
+        }))
+    }
+
+    /// What to give UCX as a callback's argument.
+    pub fn argument(&self) -> *mut c_void {
+        Rc::as_ptr(&self.0) as *mut c_void
+    }
+}
+
+impl std::ops::Deref for Mailbox {
+    type Target = Inbox;
+
+    #[inline]
+    fn deref(&self) -> &Inbox {
+        &self.0
+    }
+}
+
+impl Inbox {
+    /// # Safety
+    /// `argument` must come from a live [`Mailbox`], whose worker this thread is inside.
+    #[inline]
+    pub unsafe fn of<'a>(argument: *const c_void) -> &'a Self {
+        // SAFETY: the caller vouches for it.
+        unsafe { &*argument.cast() }
+    }
+
+    #[inline]
+    pub fn push(&self, notice: Notice) {
+        self.notices.borrow_mut().push_back(notice);
+    }
+
+    #[inline]
+    pub fn pop(&self) -> Option<Notice> {
+        self.notices.borrow_mut().pop_front()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.notices.borrow().is_empty()
+    }
+}
+
+/// # Safety
+/// `context` must be from the request table of the worker that this thread is inside.
+#[inline]
+unsafe fn ended(context: *mut c_void, status: Status, values: [u64; 2]) {
+    // SAFETY: the table outlives the UCX worker, and its owner is the mailbox.
+    unsafe {
+        let context = &*context.cast::<Context>();
+        Inbox::of(context.owner).push(Notice::Ended {
+            key: context.key,
+            status,
+            values,
+        });
+    }
+}
+
+pub unsafe extern "C" fn on_sent(_request: *mut c_void, status: Status, context: *mut c_void) {
+    // SAFETY: UCX passes the request's user data, from inside a call on its worker.
+    unsafe { ended(context, status, [0; 2]) }
+}
+
+pub unsafe extern "C" fn on_tag(
+    _request: *mut c_void,
+    status: Status,
+    info: *const ucp_tag_recv_info_t,
+    context: *mut c_void,
+) {
+    // SAFETY: as in `on_sent`; a receive that has matched has its information.
+    unsafe {
+        let matched = status == status::OK || status == status::TRUNCATED;
+        let info = info.as_ref().filter(|_| matched);
+        ended(
+            context,
+            status,
+            info.map_or([0; 2], |info| [info.length, info.sender_tag]),
+        );
+    }
+}
+
+pub unsafe extern "C" fn on_fetched(
+    _request: *mut c_void,
+    status: Status,
+    _length: usize,
+    context: *mut c_void,
+) {
+    // SAFETY: as in `on_sent`.
+    unsafe { ended(context, status, [0; 2]) }
+}
+
+pub unsafe extern "C" fn on_broken(mailbox: *mut c_void, endpoint: ucp_ep_h, status: Status) {
+    // SAFETY: UCX passes the handler's argument, from inside a call on its worker.
+    unsafe { Inbox::of(mailbox) }.push(Notice::Broken { endpoint, status });
+}
+
+/// Gives one of the callbacks above the bindings' type, which has an enum for the status.
+macro_rules! callback {
+    ($function:expr) => {
+        // SAFETY: the two types differ only in that an enum stands for the integer of its size.
+        unsafe {
+            #[allow(clippy::missing_transmute_annotations)]
+            std::mem::transmute($function as *const ())
+        }
+    };
+}
+pub(super) use callback;
