@@ -137,7 +137,9 @@ class Link : Slots {
   slots.memory = host_buffer(slots.ack * slots.stride);
   auto& endpoint = *connection.endpoint;
   if (options.has("port")) {
-    auto handle = connection.context->memoryHandleBuilder(slots.ack * slots.stride).buffer(slots.memory).build();
+    auto handle = connection.context->memoryHandleBuilder(slots.ack * slots.stride)
+                      .buffer(options.has("mapped") ? nullptr : slots.memory)
+                      .build();
     auto key = handle->remoteKeyBuilder().build();
     auto bytes = key->serialize();
     connection.wait(endpoint.amSendBuilder(bytes.data(), bytes.size(), UCS_MEMORY_TYPE_HOST).build());

@@ -22,6 +22,9 @@ final class Case {
       case "bookkeeping" -> Allocations.bookkeeping(options);
       case "copy" -> Copies.run(options);
       case "access" -> Access.run(options);
+      case "ucx" -> Transfers.run(options);
+      case "jucx" -> JucxLink.run(options);
+      case "netty" -> NettyStream.run(options);
       default -> throw new IllegalArgumentException(options.text("case"));
     }
   }

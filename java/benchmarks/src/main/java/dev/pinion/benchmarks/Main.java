@@ -44,6 +44,7 @@ public final class Main {
     boolean thorough = names.remove("--thorough");
     boolean commands = names.remove("--commands");
     List<Benchmark> chosen = new ArrayList<>(MemoryBenchmarks.all());
+    chosen.addAll(UcxBenchmarks.all());
     for (String name : names) {
       if (chosen.stream().noneMatch(benchmark -> benchmark.name().startsWith(name))) {
         System.err.println("bench: no name starts with '" + name + "'; --list shows them");

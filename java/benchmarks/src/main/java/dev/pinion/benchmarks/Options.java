@@ -1,6 +1,7 @@
 package dev.pinion.benchmarks;
 
 import java.util.HashMap;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 
@@ -25,6 +26,11 @@ final class Options {
 
   String text(String key) {
     return Objects.requireNonNull(values.get(key), key);
+  }
+
+  /** Returns a value as an enum would spell it. */
+  String constant(String key) {
+    return text(key).toUpperCase(Locale.ROOT);
   }
 
   long size(String key) {

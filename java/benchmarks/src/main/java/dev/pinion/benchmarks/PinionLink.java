@@ -1,0 +1,107 @@
+package dev.pinion.benchmarks;
+
+import dev.pinion.memory.CudaMemoryBuffer;
+import dev.pinion.memory.DeviceMemoryBuffer;
+import dev.pinion.memory.HostMemoryBuffer;
+import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.memory.PinnedMemoryPool;
+import dev.pinion.ucx.AmMessage;
+import dev.pinion.ucx.Endpoint;
+import dev.pinion.ucx.Request;
+import dev.pinion.ucx.Tag;
+import java.util.Collections;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+
+/** One thread's messages on Pinion's public API. */
+final class PinionLink implements Exchange.Link {
+  private static final int FRAMES = 4;
+
+  private enum Kind {
+    TAG,
+    FUTURE,
+    STREAM,
+    AM,
+    MULTI
+  }
+
+  private final Endpoint endpoint;
+  private final Kind[] kinds;
+  private final Tag[] tags;
+  private final MemoryBuffer[] buffers;
+  private final Request<?>[] requests;
+  private final CompletableFuture<?>[] futures;
+
+  PinionLink(Options options, Exchange exchange, Endpoint endpoint, int thread) {
+    this.endpoint = endpoint;
+    int slots = exchange.ack + 1;
+    kinds = new Kind[slots];
+    tags = new Tag[slots];
+    buffers = new MemoryBuffer[slots];
+    requests = new Request<?>[slots];
+    futures = new CompletableFuture<?>[slots];
+    MemoryBuffer memory = allocate(options, exchange.span());
+    for (int slot = 0; slot < exchange.ack; slot++) {
+      kinds[slot] = Kind.valueOf(options.constant("op"));
+      tags[slot] = Tag.of(exchange.tag(thread, slot));
+      buffers[slot] = memory.slice(exchange.offset(slot), exchange.size);
+    }
+    kinds[exchange.ack] = Kind.TAG;
+    tags[exchange.ack] = Tag.of(exchange.tag(thread, exchange.ack));
+    buffers[exchange.ack] = PinnedMemoryPool.allocate(exchange.length(exchange.ack));
+  }
+
+  static MemoryBuffer allocate(Options options, long size) {
+    if (options.has("device")) {
+      return options.is("device", "async")
+          ? DeviceMemoryBuffer.allocate(size)
+          : CudaMemoryBuffer.allocate(size);
+    }
+    HostMemoryBuffer buffer = PinnedMemoryPool.allocate(size);
+    buffer.setMemory(0, size, (byte) 1);
+    return buffer;
+  }
+
+  @Override
+  public void send(int slot) {
+    MemoryBuffer buffer = buffers[slot];
+    post(
+        slot,
+        switch (kinds[slot]) {
+          case TAG, FUTURE -> endpoint.tagSend(buffer, tags[slot]);
+          case STREAM -> endpoint.streamSend(buffer);
+          case AM -> endpoint.amSend(buffer);
+          case MULTI -> endpoint.tagMultiSend(Collections.nCopies(FRAMES, buffer), tags[slot]);
+        });
+  }
+
+  @Override
+  public void receive(int slot) {
+    post(
+        slot,
+        switch (kinds[slot]) {
+          case TAG, FUTURE -> endpoint.tagRecv(buffers[slot], tags[slot]);
+          case STREAM -> endpoint.streamRecv(buffers[slot]);
+          case AM -> endpoint.amRecv();
+          case MULTI -> endpoint.tagMultiRecv(tags[slot]);
+        });
+  }
+
+  private void post(int slot, Request<?> request) {
+    if (kinds[slot] == Kind.FUTURE) {
+      futures[slot] = request.toFuture().thenApply(result -> Boolean.TRUE);
+    } else {
+      requests[slot] = request;
+    }
+  }
+
+  @Override
+  public void await(int slot) {
+    Object result = kinds[slot] == Kind.FUTURE ? futures[slot].join() : requests[slot].await();
+    if (result instanceof AmMessage message) {
+      message.close();
+    } else if (kinds[slot] == Kind.MULTI && result instanceof List<?> frames) {
+      frames.forEach(frame -> ((MemoryBuffer) frame).close());
+    }
+  }
+}
