@@ -1,6 +1,6 @@
 //! Opens libraries whose constructors would take over the JVM's signal handlers.
 
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
@@ -37,8 +37,29 @@ pub unsafe fn open(
     name: &OsStr,
     variables: &[(&str, &str)],
 ) -> Result<libloading::Library, String> {
+    // SAFETY: the caller vouches for the constructors.
+    unsafe { open_with(RTLD_NOW, name, variables) }
+}
+
+/// Like [`open`], for a library that calls functions of one that is opened after it.
+///
+/// # Safety
+/// The library's constructors must be sound to run without those functions.
+pub unsafe fn open_lazily(
+    name: &OsStr,
+    variables: &[(&str, &str)],
+) -> Result<libloading::Library, String> {
+    // SAFETY: the caller vouches for the constructors.
+    unsafe { open_with(RTLD_LAZY, name, variables) }
+}
+
+unsafe fn open_with(
+    binding: c_int,
+    name: &OsStr,
+    variables: &[(&str, &str)],
+) -> Result<libloading::Library, String> {
     // SAFETY: the caller vouches for the constructors, and destructors wait for the process's end.
-    let open = || unsafe { Library::open(Some(name), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NODELETE) };
+    let open = || unsafe { Library::open(Some(name), binding | RTLD_LOCAL | libc::RTLD_NODELETE) };
     guarded(variables, open).map(Into::into).map_err(|error| {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
     })

@@ -85,16 +85,20 @@ impl Library {
         let open = |path: &Path| {
             // SAFETY: with these variables, UCX's constructors leave the signal handlers alone.
             unsafe { loading::open(path.as_os_str(), &variables) }
+                .map_err(|cause| missing(format!("cannot load UCX: {cause}")))
         };
         if source == Source::Home {
             // A moved installation cannot find its own parts, but the loader reuses open ones.
-            // Any failure shows when the library itself is opened.
-            for part in ["libucm.so.0", "libucs.so.0", "libuct.so.0"] {
-                let _ = open(&path.with_file_name(part));
+            // Where libucm cannot be opened alone, libucs either finds it or fails.
+            let libucm = path.with_file_name("libucm.so.0");
+            // SAFETY: libucm calls into libucs, but not from its constructors.
+            let _ = unsafe { loading::open_lazily(libucm.as_os_str(), &variables) };
+            // Going on after a failure would mix in the system's parts, which ends the process.
+            for part in ["libucs.so.0", "libuct.so.0"] {
+                open(&path.with_file_name(part))?;
             }
         }
-        let library = open(path).map_err(|cause| missing(format!("cannot load UCX: {cause}")))?;
-        Self::adopt(library, source)
+        Self::adopt(open(path)?, source)
     }
 
     fn adopt(library: libloading::Library, source: Source) -> Result<&'static Self> {
