@@ -23,6 +23,12 @@ public final class NativeLoader {
   /** The system property that names an installed {@code libpinion.so} to load instead. */
   public static final String LIBRARY_PROPERTY = "pinion.library";
 
+  /**
+   * A monitor that the copies of Pinion in all class loaders share, as the JVM interns literals. It
+   * is held while a library that the process must have only once is looked for and opened.
+   */
+  public static final Object PROCESS_LOCK = "dev.pinion process lock";
+
   private static final String LIBRARY = "libpinion.so";
   private static final List<String> UCX_FILES =
       List.of(

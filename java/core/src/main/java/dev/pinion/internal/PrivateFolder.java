@@ -141,7 +141,7 @@ final class PrivateFolder implements AutoCloseable {
       if (owner(file) != user) {
         return;
       }
-      // The JVM refuses overlapping locks, so class loaders take turns on a shared monitor.
+      // The JVM refuses overlapping locks, so class loaders take turns on an interned string.
       synchronized (LOCK_SUFFIX) {
         try (FileChannel channel = FileChannel.open(file, WRITE, NOFOLLOW_LINKS)) {
           if (channel.tryLock() != null) {

@@ -56,11 +56,13 @@ public final class Ucx {
   public static synchronized Library library() {
     if (library == null) {
       String home = System.getProperty("pinion.ucx.home", "").strip();
-      String[] found = NativeUcx.find(home.isEmpty() ? null : home);
-      if (found == null) {
-        found = NativeUcx.loadBundled(NativeLoader.bundledUcx().toString());
+      synchronized (NativeLoader.PROCESS_LOCK) {
+        String[] found = NativeUcx.find(home.isEmpty() ? null : home);
+        if (found == null) {
+          found = NativeUcx.loadBundled(NativeLoader.bundledUcx().toString());
+        }
+        library = new Library(found[0], found[1], Source.values()[Integer.parseInt(found[2])]);
       }
-      library = new Library(found[0], found[1], Source.values()[Integer.parseInt(found[2])]);
     }
     return library;
   }
