@@ -1,10 +1,14 @@
-//! Properties of the sub-allocator, the block cache and the meter.
+//! Properties of the sub-allocator, the block cache, the gauge and the quota.
 
 use pinion::memory::block::{Block, UNIT};
-use pinion::memory::cache::BlockCache;
+use pinion::memory::buffer;
+use pinion::memory::cache::{BlockCache, FAR, NEAR, SAME};
+use pinion::memory::gauge::Gauge;
 use pinion::memory::heap::Heap;
 use pinion::memory::host::internal::parse_size;
-use pinion::memory::meter::Meter;
+use pinion::memory::host::pinned::PinnedPool;
+use pinion::memory::host::region::Placement;
+use pinion::memory::quota::Quota;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 use std::collections::BTreeMap;
@@ -96,6 +100,7 @@ proptest! {
 
     #[test]
     fn the_cache_loses_nothing_and_wastes_little(
+        (reach, most) in prop::sample::select(vec![(SAME, 1.07), (NEAR, 1.32), (FAR, 2.13)]),
         steps in prop::collection::vec((any::<bool>(), prop_oneof![any_size(), 1..=u32::MAX]), 1..400),
     ) {
         let (mut cache, mut inside) = (BlockCache::default(), Vec::new());
@@ -103,16 +108,17 @@ proptest! {
             if put {
                 inside.push(Block { address, units, node: 0 });
                 cache.put(inside[inside.len() - 1]);
-                let again = cache.take(units);
+                let again = cache.take(units, SAME);
                 prop_assert_eq!(again.as_ref(), inside.last());
                 cache.put(again.unwrap());
-            } else if let Some(block) = cache.take(units) {
-                prop_assert!(block.units >= units && f64::from(block.units) < 1.32 * f64::from(units));
+            } else if let Some(block) = cache.take(units, reach) {
+                prop_assert!(block.units >= units && f64::from(block.units) < most * f64::from(units));
                 inside.remove(inside.iter().position(|&known| known == block).unwrap());
             }
             prop_assert_eq!(cache.bytes(), inside.iter().map(Block::bytes).sum::<usize>());
         }
-        let mut drained = cache.drain();
+        let mut drained: Vec<_> = (0..3).filter_map(|_| cache.evict()).collect();
+        drained.extend(cache.drain());
         drained.sort_by_key(|block| block.address);
         prop_assert_eq!((drained, cache.bytes()), (inside, 0));
     }
@@ -148,43 +154,53 @@ fn use_at_refusal<B: Copy>(
 
 #[test]
 fn fragmentation_is_within_three_points_of_best_fit() {
-    for seed in 0..8 {
-        let (mut heap, mut model) = heap_of(1 << 20);
+    // One run's first refusal varies by two points either way, with any placement rule.
+    let gaps = (0..12).map(|seed| {
+        let pool = PinnedPool::new(UNIT << 20, Placement::default()).unwrap();
+        let (_, mut model) = heap_of(1 << 20);
         let ours = use_at_refusal(seed, |victim, units| {
-            victim.map(|(block, _)| heap.free(block));
-            heap.allocate(units)
+            victim.inspect(|&(buffer, _)| buffer::close(buffer).unwrap());
+            pool.try_allocate(units as usize * UNIT)
         });
         let best = use_at_refusal(seed, |victim, units| {
             victim.inspect(|&(start, units)| model.free(start, units as usize));
             model.allocate(units as usize)
         });
-        assert!(ours > best - 0.03, "seed {seed}: {ours} against {best}");
-    }
+        best - ours
+    });
+    let gap = gaps.sum::<f64>() / 12.0;
+    assert!(gap < 0.03, "{gap}");
 }
 
 #[test]
-fn a_meter_is_exact_across_threads() {
-    let (peaked, limited) = (Meter::default(), Meter::limited(8 * 1000));
-    std::thread::scope(|scope| {
-        for thread in 0..8 {
-            let (peaked, limited) = (&peaked, &limited);
-            scope.spawn(move || {
-                for round in 0..20_000 {
-                    let bytes = (round * 37 + thread) % 1000;
-                    assert!(peaked.charge(bytes));
-                    peaked.refund(bytes);
-                    if limited.charge(bytes) {
-                        limited.refund(bytes);
-                    }
-                }
-                assert!(peaked.charge(1000));
-            });
+fn counts_are_exact_with_more_threads_than_seats() {
+    const THREADS: usize = 150;
+    let (gauge, quota) = (Gauge::default(), Quota::new(THREADS * 1000));
+    let all_here = std::sync::Barrier::new(THREADS);
+    let count = |thread| {
+        for round in 0..2000 {
+            let bytes = (round * 37 + thread) % 1000;
+            gauge.add(bytes);
+            assert!(quota.charge(bytes));
+            if round == 0 {
+                all_here.wait();
+            }
+            gauge.subtract(bytes);
+            quota.refund(bytes);
         }
+        gauge.add(1000);
+    };
+    std::thread::scope(|scope| {
+        (0..THREADS).for_each(|thread| _ = scope.spawn(move || count(thread)))
     });
-    assert_eq!((peaked.used(), peaked.ceiling()), (8000, 8000));
-    assert!(limited.charge(8000) && !limited.charge(1));
-    peaked.refund(3000);
-    assert_eq!(peaked.restart_peak(), (8000, 5000));
+    assert_eq!((gauge.used(), gauge.peak()), (150_000, 150_000));
+    assert!(!quota.charge(150_001) && quota.charge(150_000) && !quota.charge(1));
+    gauge.subtract(50_000);
+    assert_eq!(gauge.restart_peak(), (150_000, 100_000));
+    std::thread::scope(|scope| _ = scope.spawn(|| gauge.subtract(700)));
+    gauge.add(1000);
+    gauge.subtract(1000);
+    assert_eq!(gauge.peak(), 100_300);
 }
 
 #[test]

@@ -128,7 +128,7 @@ extern "C" fn deallocate(address: usize, stream: usize) -> i32 {
         let (opened, block, size) = LIVE.lock().remove(&address).ok_or_else(unknown)?;
         let tap = opened.tap(&stream_of(opened.resource().device(), stream)?)?;
         let counted = tap.lane().uncharge(address, size);
-        tap.lane().release(block);
+        tap.lane().release(block, size);
         counted
     })
 }

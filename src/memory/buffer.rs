@@ -80,7 +80,8 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         let (address, length) = (self.address, self.length);
         match &mut self.owner {
-            Owner::Pinned(lease) => lease.release(address, length),
+            // SAFETY: the lease goes with this buffer.
+            Owner::Pinned(lease) => unsafe { lease.release(address, length) },
             &mut Owner::Pageable { units, node } => {
                 pageable::release(
                     Block {
@@ -91,7 +92,7 @@ impl Drop for Buffer {
                     length,
                 );
             }
-            Owner::Device(lease) => lease.release(address),
+            Owner::Device(lease) => lease.release(address, length),
             Owner::File(_) | Owner::Held(_) | Owner::Nobody { .. } => {}
         }
     }

@@ -5,8 +5,10 @@ use super::block::Block;
 /// Each power of two is split into `1 << SPLIT` bins.
 const SPLIT: u32 = 4;
 const BINS: usize = (33 - SPLIT as usize) << SPLIT;
-/// A request looks this many bins up, so a block is under 1.32 times its request.
-const REACH: usize = 4;
+/// How many bins up a request looks: for a block of under 1.32, 2.13 or 1.07 times its size.
+pub const NEAR: usize = 4;
+pub const FAR: usize = 16;
+pub const SAME: usize = 0;
 const MAX_BLOCKS: usize = 8192;
 const END: u32 = u32::MAX;
 
@@ -16,7 +18,9 @@ pub struct BlockCache {
     entries: Vec<(Block, u32)>,
     first: [u32; BINS],
     unused: u32,
-    occupied: [u8; BINS / 8 + 2],
+    occupied: [u64; BINS / 64 + 2],
+    last_evicted: usize,
+    blocks: usize,
     bytes: usize,
 }
 
@@ -33,6 +37,8 @@ impl Default for BlockCache {
             first: [END; BINS],
             unused: END,
             occupied: [0; _],
+            last_evicted: 0,
+            blocks: 0,
             bytes: 0,
         }
     }
@@ -43,28 +49,39 @@ impl BlockCache {
         self.bytes
     }
 
-    /// Takes a block of at least `units`, and not much more.
+    /// Takes a block of at least `units` from the lowest bin within `reach`.
     #[inline]
-    pub fn take(&mut self, units: u32) -> Option<Block> {
+    pub fn take(&mut self, units: u32, reach: usize) -> Option<Block> {
         let own = bin_of(units);
         let own_fits = self
             .entries
             .get(self.first[own] as usize)
             .is_some_and(|e| e.0.units >= units);
-        let near = u16::from_le_bytes([self.occupied[own / 8], self.occupied[own / 8 + 1]]);
-        let reach = REACH.min(units as usize / 4);
-        let candidates = (near >> (own % 8)) & ((2 << reach) - 2) | u16::from(own_fits);
-        if candidates == 0 {
-            return None;
-        }
-        let bin = own + candidates.trailing_zeros() as usize;
+        let words =
+            u128::from(self.occupied[own / 64 + 1]) << 64 | u128::from(self.occupied[own / 64]);
+        // The smallest bins are one unit apart, so each is a large step.
+        let reach = reach.min((units as usize * reach) >> SPLIT);
+        let candidates = (words >> (own % 64)) as u32 & ((2 << reach) - 2) | u32::from(own_fits);
+        (candidates != 0).then(|| self.pop(own + candidates.trailing_zeros() as usize))
+    }
+
+    /// Takes any block. The bins take turns, so sizes that are no longer asked for go too.
+    pub fn evict(&mut self) -> Option<Block> {
+        let mut bins = (self.last_evicted + 1..BINS).chain(0..=self.last_evicted);
+        self.last_evicted = bins.find(|&bin| self.first[bin] != END)?;
+        Some(self.pop(self.last_evicted))
+    }
+
+    #[inline]
+    fn pop(&mut self, bin: usize) -> Block {
         let index = self.first[bin];
         let (block, next) = &mut self.entries[index as usize];
         self.first[bin] = std::mem::replace(next, self.unused);
         self.unused = index;
-        self.occupied[bin / 8] &= !(u8::from(self.first[bin] == END) << (bin % 8));
+        self.occupied[bin / 64] &= !(u64::from(self.first[bin] == END) << (bin % 64));
         self.bytes -= block.bytes();
-        Some(*block)
+        self.blocks -= 1;
+        *block
     }
 
     #[inline]
@@ -78,15 +95,15 @@ impl BlockCache {
                 self.entries.len() as u32 - 1
             }
         };
-        self.occupied[bin / 8] |= 1 << (bin % 8);
+        self.occupied[bin / 64] |= 1 << (bin % 64);
+        self.blocks += 1;
         self.bytes += block.bytes();
     }
 
-    /// Whether it holds more than `limit` bytes, or too many blocks. Owners then empty it whole,
-    /// which also clears out sizes that are no longer asked for.
+    /// Whether it holds more than `limit` bytes, or too many blocks.
     #[inline]
     pub fn exceeds(&self, limit: usize) -> bool {
-        self.bytes > limit || self.entries.len() > MAX_BLOCKS
+        self.bytes > limit || self.blocks > MAX_BLOCKS
     }
 
     pub fn drain(&mut self) -> Vec<Block> {

@@ -87,6 +87,11 @@ impl Heap {
         self.free_units * UNIT
     }
 
+    /// The most ranges, free and allocated, that it has had at once.
+    pub fn ranges(&self) -> usize {
+        self.nodes.len() - 1
+    }
+
     pub fn largest_free_bytes(&self) -> usize {
         let Some(level) = self.levels.checked_ilog2() else {
             return 0;

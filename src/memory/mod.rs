@@ -5,14 +5,16 @@ pub mod buffer;
 pub mod cache;
 pub mod copy;
 pub mod device;
+pub mod gauge;
 pub mod heap;
 pub mod host;
-pub mod meter;
+pub mod quota;
 mod raw_use;
 pub mod scatter;
 mod span;
 mod staging;
 pub mod streams;
+mod threads;
 
 pub use host::internal::allocate_message;
 pub use host::region::Region;
@@ -24,4 +26,5 @@ pub fn tidy() {
     crate::cuda::holds::release_finished();
     device::tidy();
     host::pageable::tidy();
+    threads::tidy();
 }

@@ -11,12 +11,8 @@ use crate::cuda::{self, Device, Event, Stream};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-fn tunable(name: &str, default: usize) -> usize {
-    std::env::var(name)
-        .ok()
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(default)
-}
+const CHUNK: usize = 1 << 20;
+const MOST_THREADS: usize = 12;
 /// A thread takes longer to start than it saves on less than this.
 const BYTES_PER_THREAD: usize = 4 << 20;
 
@@ -32,7 +28,6 @@ struct Job<'a> {
     to: &'a Span,
     from: &'a Span,
     next: AtomicUsize,
-    chunk: usize,
 }
 
 /// Does the copy after the work on `stream`, and waits for it, as the driver does for large
@@ -41,12 +36,9 @@ pub fn try_copy(to: &Span, from: &Span, stream: &Stream) -> Result<bool> {
     if !(to.is_pageable() || from.is_pageable()) || to.len() < 2 * BYTES_PER_THREAD {
         return Ok(false);
     }
-    let chunk = tunable("PINION_CHUNK", 1 << 20);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = (to.len() / BYTES_PER_THREAD)
-        .min(cores)
-        .min(tunable("PINION_THREADS", 8));
-    let slots = (0..threads).map_while(|_| internal::try_allocate(2 * chunk));
+    let threads = (to.len() / BYTES_PER_THREAD).min(cores).min(MOST_THREADS);
+    let slots = (0..threads).map_while(|_| internal::try_allocate(2 * CHUNK));
     let slots = slots.map(buffer::into_hold).collect::<Result<Vec<_>>>()?;
     let [own, _, ..] = &slots[..] else {
         return Ok(false);
@@ -57,7 +49,6 @@ pub fn try_copy(to: &Span, from: &Span, stream: &Stream) -> Result<bool> {
         to,
         from,
         next: AtomicUsize::new(0),
-        chunk,
     };
     let work = |slots: &buffer::Buffer| job.work(stream.device(), slots.address());
     std::thread::scope(|scope| {
@@ -115,15 +106,15 @@ impl Job<'_> {
     /// The chunks that this thread claims: the slot to use, offset and size.
     fn chunks(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let total = self.to.len();
-        std::iter::repeat_with(|| self.next.fetch_add(self.chunk, Relaxed))
+        std::iter::repeat_with(|| self.next.fetch_add(CHUNK, Relaxed))
             .take_while(move |&offset| offset < total)
             .enumerate()
-            .map(move |(turn, offset)| (turn % 2, offset, self.chunk.min(total - offset)))
+            .map(move |(turn, offset)| (turn % 2, offset, CHUNK.min(total - offset)))
     }
 
     fn upload(&self, lane: &Lane, slots: usize) -> Result<()> {
         for (slot, offset, size) in self.chunks() {
-            let staged = slots + slot * self.chunk;
+            let staged = slots + slot * CHUNK;
             lane.slot_done[slot].synchronize()?;
             // SAFETY: the chunk is inside both spans, and the slot's last copy has ended.
             unsafe {
@@ -139,12 +130,12 @@ impl Job<'_> {
         let deliver = |(slot, offset, size): (usize, usize, usize)| {
             lane.slot_done[slot].synchronize()?;
             // SAFETY: the chunk is inside the span, and has arrived in the slot.
-            unsafe { copy_bytes(self.to.address() + offset, slots + slot * self.chunk, size) };
+            unsafe { copy_bytes(self.to.address() + offset, slots + slot * CHUNK, size) };
             Ok(())
         };
         let mut in_flight = None;
         for chunk @ (slot, offset, size) in self.chunks() {
-            let (staged, from) = (slots + slot * self.chunk, self.from.address() + offset);
+            let (staged, from) = (slots + slot * CHUNK, self.from.address() + offset);
             // SAFETY: the chunk is inside the span, and the slot's last chunk has been delivered.
             unsafe { cuda::memory::copy_async(staged, from, size, &lane.stream) }?;
             lane.slot_done[slot].record(&lane.stream)?;

@@ -3,7 +3,7 @@
 use super::{Figures, Lane, Resource};
 use crate::cuda::{Device, Stream};
 use crate::memory::block::Block;
-use crate::memory::meter::Meter;
+use crate::memory::quota::Quota;
 use crate::{Error, Result};
 use std::sync::Arc;
 
@@ -80,14 +80,15 @@ impl<A: Adaptor> Lane for AdaptedLane<A> {
         inner.and(self.resource.adaptor.uncharge(address, size, &self.stream))
     }
 
-    fn release(&self, block: Block) {
-        self.inner.release(block);
+    fn release(&self, block: Block, size: usize) {
+        self.inner.release(block, size);
     }
 }
 
 /// Refuses requests that would take the sum, each rounded up to the alignment, past a limit.
 pub struct Limiter {
-    meter: Meter,
+    quota: Quota,
+    limit: usize,
     alignment: usize,
 }
 
@@ -99,7 +100,8 @@ impl Limiter {
             )));
         }
         Ok(Self {
-            meter: Meter::limited(limit),
+            quota: Quota::new(limit),
+            limit,
             alignment,
         })
     }
@@ -112,22 +114,22 @@ impl Limiter {
 impl Adaptor for Limiter {
     fn allocate(&self, size: usize, _: &Stream, inner: &dyn Lane) -> Result<Block> {
         let charge = self.charge_for(size);
-        if !self.meter.charge(charge) {
+        if !self.quota.charge(charge) {
             return Err(Error::out_of_memory(
                 "the request would pass the resource's limit",
             ));
         }
         inner
             .allocate(size)
-            .inspect_err(|_| self.meter.refund(charge))
+            .inspect_err(|_| self.quota.refund(charge))
     }
 
     fn uncharge(&self, _: usize, size: usize, _: &Stream) -> Result<()> {
-        self.meter.refund(self.charge_for(size));
+        self.quota.refund(self.charge_for(size));
         Ok(())
     }
 
     fn limit(&self) -> usize {
-        self.meter.ceiling()
+        self.limit
     }
 }

@@ -106,8 +106,8 @@ impl AsyncPool {
             Ok::<_, Error>(total.saturating_sub(self.drawn() as u64))
         };
         match attribute {
-            PoolAttribute::UsedMemCurrent => Ok(self.meter.used() as u64 + foreign()?),
-            PoolAttribute::UsedMemHigh => Ok(self.meter.ceiling() as u64 + foreign()?),
+            PoolAttribute::UsedMemCurrent => Ok(self.gauge.used() as u64 + foreign()?),
+            PoolAttribute::UsedMemHigh => Ok(self.gauge.peak() as u64 + foreign()?),
             _ => self.pool().get(attribute),
         }
     }
@@ -122,7 +122,7 @@ impl AsyncPool {
                 "{attribute:?} can only be reset, by setting it to 0"
             ))),
             UsedMemHigh => {
-                self.meter.restart_peak();
+                self.gauge.restart_peak();
                 self.pool().set(attribute, 0)
             }
             ReservedMemHigh => self.pool().set(attribute, 0),

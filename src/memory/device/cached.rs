@@ -5,12 +5,13 @@
 
 use super::{Figures, Lane, Resource};
 use crate::cuda::{Device, Stream, holds};
-use crate::memory::block::{Block, units_for};
-use crate::memory::cache::BlockCache;
-use crate::memory::meter::Meter;
+use crate::memory::block::{Block, UNIT, units_for};
+use crate::memory::cache::{BlockCache, FAR, SAME};
+use crate::memory::gauge::Gauge;
+use crate::memory::threads::own_seat;
 use crate::{Kind, Result};
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -54,13 +55,14 @@ pub trait Store: Send + Sync + 'static {
 pub struct Cached<S: Store> {
     store: S,
     /// Requested bytes that users have.
-    pub(super) meter: Meter,
+    pub(super) gauge: Gauge,
     /// Bytes that have left the store, for users or caches.
     drawn: CachePadded<AtomicUsize>,
     lanes: Mutex<HashMap<u64, Weak<CachedLane<S>>>>,
-    lane_count: AtomicUsize,
-    /// The most that all caches hold together.
-    budget: usize,
+    /// The capacity, divided among the lanes.
+    lane_capacity: AtomicUsize,
+    /// The store's limit, or else the device's size.
+    capacity: usize,
     /// A cache may hold blocks that could not go back without stalling other streams.
     overdue: AtomicBool,
 }
@@ -68,8 +70,26 @@ pub struct Cached<S: Store> {
 struct CachedLane<S: Store> {
     resource: Arc<Cached<S>>,
     stream: Arc<Stream>,
-    cache: CachePadded<Mutex<BlockCache>>,
+    /// The seat of the thread that allocated last.
+    taker: AtomicUsize,
+    stock: CachePadded<Mutex<Stock>>,
+    /// What other threads have freed, with the sizes requested. It joins the stock in batches, so
+    /// that they keep out of the taker's way.
+    returned: CachePadded<Mutex<Vec<(Block, usize)>>>,
 }
+
+#[derive(Default)]
+struct Stock {
+    cache: BlockCache,
+    /// By how much this lane's live blocks are larger than their requests.
+    slack: isize,
+}
+
+/// All caches together hold at most this part of the capacity.
+const CACHE_PART: usize = 4;
+/// Once live blocks waste this part of the capacity, caches serve only blocks that nearly match.
+const SLACK_PART: usize = 32;
+const RETURN_BATCH: usize = 64;
 
 /// What one store's trouble asks of all the others.
 trait Neighbour: Send + Sync {
@@ -95,12 +115,15 @@ pub fn shed_excess() {
 impl<S: Store> Cached<S> {
     pub fn new(store: S) -> Result<Arc<Self>> {
         let cached = Arc::new(Self {
-            budget: store.device().total_memory()? / 4,
+            capacity: store
+                .device()
+                .total_memory()?
+                .min(store.limit().unwrap_or(usize::MAX)),
             store,
-            meter: Meter::default(),
+            gauge: Gauge::default(),
             drawn: CachePadded::default(),
             lanes: Mutex::default(),
-            lane_count: AtomicUsize::new(1),
+            lane_capacity: AtomicUsize::new(0),
             overdue: AtomicBool::new(false),
         });
         ALL.lock().push(Arc::downgrade(&cached) as _);
@@ -118,17 +141,15 @@ impl<S: Store> Cached<S> {
     /// Empties every cache into the store. Unless forced, it skips those of other threads' streams
     /// while the device is busy, since reaching them would make all streams wait for each other.
     pub fn flush(&self, force: bool) {
-        self.lanes()
-            .iter()
-            .for_each(|lane| lane.flush(&mut lane.cache.lock(), force));
+        self.lanes().iter().for_each(|lane| lane.flush(force));
     }
 
     /// Empties the caches of idle streams, and waits until the driver has seen those frees end.
     /// It could not release a busy stream's blocks either.
     pub fn flush_idle_streams(&self) {
         for lane in self.lanes() {
-            if lane.cache.lock().bytes() > 0 && lane.stream.is_idle().unwrap_or(false) {
-                lane.flush(&mut lane.cache.lock(), true);
+            if lane.stock().cache.bytes() > 0 && lane.stream.is_idle().unwrap_or(false) {
+                lane.flush(true);
                 let _ = lane.stream.synchronize();
             }
         }
@@ -208,69 +229,144 @@ impl<S: Store> Resource for Cached<S> {
         let lane = CachedLane {
             resource: self.clone(),
             stream: stream.clone(),
-            cache: Default::default(),
+            taker: Default::default(),
+            stock: Default::default(),
+            returned: Default::default(),
         };
         let lane = Arc::new(lane);
         lanes.insert(stream.id(), Arc::downgrade(&lane));
-        self.lane_count.store(lanes.len(), Relaxed);
+        self.lane_capacity
+            .store(self.capacity / lanes.len(), Relaxed);
         lane
     }
 
     fn figures(&self) -> Figures {
-        let limit = self.store.limit().unwrap_or(self.budget * 4);
         Figures {
-            used: self.meter.used(),
+            used: self.gauge.used(),
             reserved: self.store.reserved().unwrap_or(self.drawn()),
-            limit,
+            limit: self.capacity,
         }
     }
 }
 
-impl<S: Store> CachedLane<S> {
-    #[cold]
-    fn flush(&self, cache: &mut BlockCache, force: bool) {
-        if cache.bytes() == 0 {
-        } else if force || self.stream.is_within_reach() {
-            self.resource.give_back(&cache.drain(), &self.stream);
+fn slack_of(block: Block, size: usize) -> isize {
+    (block.bytes() - size.next_multiple_of(UNIT)) as isize
+}
+
+impl Stock {
+    #[inline]
+    fn take(&mut self, units: u32, slack_limit: usize) -> Option<Block> {
+        let reach = if self.slack + units as isize * UNIT as isize <= slack_limit as isize {
+            FAR
         } else {
+            SAME
+        };
+        let block = self.cache.take(units, reach)?;
+        self.slack += slack_of(block, units as usize * UNIT);
+        Some(block)
+    }
+
+    #[inline]
+    fn put(&mut self, block: Block, size: usize) {
+        // The C API can free on another stream than it allocated on.
+        self.slack = (self.slack - slack_of(block, size)).max(0);
+        self.cache.put(block);
+    }
+}
+
+impl<S: Store> CachedLane<S> {
+    /// The stock, with all that has been returned.
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        let mut stock = self.stock.lock();
+        self.returned
+            .lock()
+            .drain(..)
+            .for_each(|(block, size)| stock.put(block, size));
+        stock
+    }
+
+    /// This lane's part of what all lanes may have together.
+    #[inline]
+    fn share(&self, part: usize) -> usize {
+        self.resource.lane_capacity.load(Relaxed) / part
+    }
+
+    #[inline]
+    fn must_not_cache(&self) -> bool {
+        self.resource.drawn() > self.resource.store.cache_below() || self.stream.is_retired()
+    }
+
+    fn flush(&self, force: bool) {
+        let mut stock = self.stock();
+        if stock.cache.bytes() > 0 && (force || self.is_within_reach()) {
+            self.resource.give_back(&stock.cache.drain(), &self.stream);
+        }
+    }
+
+    #[cold]
+    fn evict(&self, cache: &mut BlockCache) {
+        if self.is_within_reach() {
+            while (self.must_not_cache() || cache.exceeds(self.share(CACHE_PART)))
+                && let Some(block) = cache.evict()
+            {
+                self.resource.give_back(&[block], &self.stream);
+            }
+        }
+    }
+
+    fn is_within_reach(&self) -> bool {
+        let within_reach = self.stream.is_within_reach();
+        if !within_reach {
             self.resource.overdue.store(true, Relaxed);
         }
+        within_reach
     }
 }
 
 impl<S: Store> Lane for CachedLane<S> {
     #[inline]
     fn allocate(&self, size: usize) -> Result<Block> {
-        let units = units_for(size)?;
-        let cached = self.cache.lock().take(units);
+        let (units, slack_limit, seat) = (units_for(size)?, self.share(SLACK_PART), own_seat());
+        if self.taker.load(Relaxed) != seat {
+            self.taker.store(seat, Relaxed);
+        }
+        let cached = self.stock.lock().take(units, slack_limit);
+        let cached = cached.or_else(|| self.stock().take(units, slack_limit));
         let block = cached.map_or_else(|| self.resource.draw(units, &self.stream), Ok)?;
-        self.resource.meter.charge(size);
+        self.resource.gauge.add(size);
         Ok(block)
     }
 
     #[inline]
     fn uncharge(&self, _: usize, size: usize) -> Result<()> {
-        self.resource.meter.refund(size);
+        self.resource.gauge.subtract(size);
         Ok(())
     }
 
     #[inline]
-    fn release(&self, block: Block) {
-        let resource = &*self.resource;
-        let mut cache = self.cache.lock();
-        cache.put(block);
-        if cache.exceeds(resource.budget / resource.lane_count.load(Relaxed))
-            || resource.drawn() > resource.store.cache_below()
-            || self.stream.is_retired()
-        {
-            self.flush(&mut cache, false);
+    fn release(&self, block: Block, size: usize) {
+        let must_not_cache = self.must_not_cache();
+        let mut stock = if self.taker.load(Relaxed) == own_seat() && !must_not_cache {
+            self.stock.lock()
+        } else {
+            let mut returned = self.returned.lock();
+            let small = block.bytes() <= self.share(CACHE_PART) / RETURN_BATCH;
+            if !must_not_cache && small && returned.len() < RETURN_BATCH {
+                return returned.push((block, size));
+            }
+            drop(returned);
+            self.stock()
+        };
+        stock.put(block, size);
+        if must_not_cache || stock.cache.exceeds(self.share(CACHE_PART)) {
+            self.evict(&mut stock.cache);
         }
     }
 }
 
 impl<S: Store> Drop for CachedLane<S> {
     fn drop(&mut self) {
-        self.flush(&mut self.cache.lock(), true);
+        self.flush(true);
         let mut lanes = self.resource.lanes.lock();
         // The stream may have been given a new lane meanwhile.
         if lanes
@@ -279,6 +375,8 @@ impl<S: Store> Drop for CachedLane<S> {
         {
             lanes.remove(&self.stream.id());
         }
-        self.resource.lane_count.store(lanes.len().max(1), Relaxed);
+        self.resource
+            .lane_capacity
+            .store(self.resource.capacity / lanes.len().max(1), Relaxed);
     }
 }

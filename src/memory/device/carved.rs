@@ -222,7 +222,7 @@ impl Drop for Carved {
             {
                 tracing::error!("while closing a pool: {cause}");
             }
-            self.upstream.release(chunk);
+            self.upstream.release(chunk, size);
         }
     }
 }

@@ -46,7 +46,7 @@ pub trait Lane: Send + Sync {
     fn uncharge(&self, address: usize, size: usize) -> Result<()>;
 
     /// The second half, when no copy or transfer needs the block. It runs no user code.
-    fn release(&self, block: Block);
+    fn release(&self, block: Block, size: usize);
 }
 
 /// What an out-of-memory error reports.

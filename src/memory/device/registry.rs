@@ -58,12 +58,16 @@ impl Lease {
     }
 
     #[inline]
-    pub fn release(&self, address: usize) {
-        self.tap.lane.release(Block {
-            address,
-            units: self.units,
-            node: self.node,
-        });
+    pub fn release(&self, address: usize, size: usize) {
+        let Self { units, node, .. } = *self;
+        self.tap.lane.release(
+            Block {
+                address,
+                units,
+                node,
+            },
+            size,
+        );
     }
 }
 
@@ -301,7 +305,7 @@ impl<F: Fn() -> Result<()> + Send + Sync> Lane for Adopted<F> {
         Ok(())
     }
 
-    fn release(&self, _: Block) {
+    fn release(&self, _: Block, _: usize) {
         if let Err(cause) = self.0() {
             tracing::error!("cannot free device memory: {cause}");
         }

@@ -7,7 +7,7 @@ use super::Lane;
 use super::adaptors::{Adapted, Adaptor};
 use crate::cuda::Stream;
 use crate::memory::block::Block;
-use crate::memory::meter::Meter;
+use crate::memory::gauge::Gauge;
 use crate::{Kind, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ pub struct Watch {
 /// Sums the requested sizes of live buffers.
 #[derive(Default)]
 pub struct Tracker {
-    meter: Meter,
+    gauge: Gauge,
     /// The peak before the scope began, and what to add to a total to get the scoped one.
     scope: Mutex<(usize, i64)>,
     watched: AtomicBool,
@@ -48,22 +48,22 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn total(&self) -> usize {
-        self.meter.used()
+        self.gauge.used()
     }
 
     pub fn peak(&self) -> usize {
         let scope = self.scope.lock();
-        scope.0.max(self.meter.ceiling())
+        scope.0.max(self.gauge.peak())
     }
 
     pub fn scoped_peak(&self) -> i64 {
         let scope = self.scope.lock();
-        scope.1.saturating_add(self.meter.ceiling() as i64)
+        scope.1.saturating_add(self.gauge.peak() as i64)
     }
 
     pub fn restart_scope(&self, start: i64) {
         let mut scope = self.scope.lock();
-        let (peak, total) = self.meter.restart_peak();
+        let (peak, total) = self.gauge.restart_peak();
         *scope = (scope.0.max(peak), start.saturating_sub(total as i64));
     }
 
@@ -79,12 +79,12 @@ impl Tracker {
     fn count_watched(&self, size: usize, allocated: bool) -> Result<()> {
         let (watches, low, high) = {
             let watches = self.watches.lock();
-            let before = self.meter.used();
+            let before = self.gauge.used();
             if allocated {
-                self.meter.charge(size);
+                self.gauge.add(size);
                 (watches.clone(), before, before + size)
             } else {
-                self.meter.refund(size);
+                self.gauge.subtract(size);
                 (watches.clone(), before.saturating_sub(size), before)
             }
         };
@@ -122,11 +122,11 @@ impl Adaptor for Tracker {
     fn allocate(&self, size: usize, _: &Stream, inner: &dyn Lane) -> Result<Block> {
         let block = inner.allocate(size)?;
         if !self.watched.load(Relaxed) {
-            self.meter.charge(size);
+            self.gauge.add(size);
         } else if let Err(thrown) = self.count_watched(size, true) {
-            self.meter.refund(size);
+            self.gauge.subtract(size);
             let _ = inner.uncharge(block.address, size);
-            inner.release(block);
+            inner.release(block, size);
             return Err(thrown);
         }
         Ok(block)
@@ -136,7 +136,7 @@ impl Adaptor for Tracker {
         if self.watched.load(Relaxed) {
             return self.count_watched(size, false);
         }
-        self.meter.refund(size);
+        self.gauge.subtract(size);
         Ok(())
     }
 }

@@ -5,3 +5,4 @@ pub mod mapping;
 pub mod pageable;
 pub mod pinned;
 pub mod region;
+mod thread_caches;

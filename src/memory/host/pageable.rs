@@ -7,9 +7,9 @@ use super::mapping::{HUGE_PAGE, advise, page_size, reserve};
 use crate::handle::Handle;
 use crate::memory::block::{Block, UNIT, units_for};
 use crate::memory::buffer::{BUFFERS, Buffer, Owner};
-use crate::memory::cache::BlockCache;
+use crate::memory::cache::{BlockCache, NEAR};
 use crate::memory::heap::Heap;
-use crate::memory::meter::own_shard;
+use crate::memory::threads::own_seat;
 use crate::{Error, Result};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -84,7 +84,10 @@ pub fn allocate(size: usize) -> Result<Handle> {
     }
     let units = units_for(size)?;
     charge(size)?;
-    let cached = MEMORY.caches[own_shard() % CACHES].lock().0.take(units);
+    let cached = MEMORY.caches[own_seat() % CACHES]
+        .lock()
+        .0
+        .take(units, NEAR);
     let Block {
         address,
         units,
@@ -118,7 +121,7 @@ pub fn release(block: Block, size: usize) {
     if block.bytes() > CACHE_LIMIT {
         return discard(block);
     }
-    let mut slot = MEMORY.caches[own_shard() % CACHES].lock();
+    let mut slot = MEMORY.caches[own_seat() % CACHES].lock();
     let (cache, idle_rounds) = &mut *slot;
     *idle_rounds = 0;
     let evicted = cache

@@ -1,62 +1,77 @@
-//! The pinned pool: one region, one heap, and thread caches for when threads collide.
+//! The pinned pool: one region, one heap, and a cache for each thread while the pool is busy.
 //!
-//! A pool starts with its heap alone, which places blocks exactly. Threads get caches once they
-//! have met at the heap's lock, and only while half of the pool is free. Before any request is
-//! refused, all that caching has set aside goes back to the heap.
+//! A pool starts with its heap alone, which places blocks exactly. Threads get caches once it has
+//! seen steady churn, and only while it has plenty of room. Before any request is refused, all
+//! that caching has set aside goes back to the heap.
+//!
+//! A request that a cache serves takes no lock and makes no atomic update.
 
 use super::region::{Placement, Region};
+use super::thread_caches::ThreadCaches;
 use crate::cuda::holds;
 use crate::handle::{Handle, Table};
-use crate::memory::block::{Block, MAX_BYTES, UNIT, units_for};
+use crate::memory::block::{Block, UNIT, units_for};
 use crate::memory::buffer::{BUFFERS, Buffer, Owner};
-use crate::memory::cache::BlockCache;
+use crate::memory::cache::NEAR;
+use crate::memory::gauge::Gauge;
 use crate::memory::heap::Heap;
-use crate::memory::meter::{Meter, SHARDS, own_shard};
 use crate::{Error, Result};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use crossbeam_utils::CachePadded;
+use parking_lot::{Condvar, Mutex};
 use std::cell::RefCell;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, OnceLock, Weak};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub static POOLS: Table<Arc<PinnedPool>> = Table::new("pinned pool");
 
-/// A fixed pool of pinned memory. Any thread may use it. Dropping it ends allocation; the memory
-/// goes when its last buffer does.
-pub struct PinnedPool {
-    core: Arc<Core>,
-    shards: [OnceLock<Arc<Shard>>; SHARDS],
-}
+/// Frees before caches start, on top of a few for each block: stopping them visits every block.
+const FREES_BEFORE_CACHING: usize = 4096;
 
-struct Core {
-    heap: Mutex<Heap>,
-    freed: Condvar,
-    meter: Meter,
-    caching: AtomicBool,
-    closed: AtomicBool,
-    waiters: AtomicUsize,
-    /// Whether caches or oversized blocks may exist. Locked while they are being taken back.
-    has_cached: Mutex<bool>,
-    shards: Mutex<Vec<Weak<Shard>>>,
-    cache_limit: AtomicUsize,
+/// A fixed pool of pinned memory. Any thread may use it. Closing or dropping it ends allocation;
+/// the memory goes when its last buffer does.
+pub struct PinnedPool(Arc<Backing>);
+
+/// What must live while any block is out. It keeps itself alive until then, through
+/// [`State::backing`], so that buffers need no reference count.
+struct Backing {
+    core: Arc<Core>,
     region: Arc<Region>,
 }
 
-/// A thread's way into a pool. Buffers hold this, so that threads share no reference count.
-#[repr(align(128))]
-struct Shard {
-    core: Arc<Core>,
-    cache: Mutex<BlockCache>,
+/// The part that threads remember, which keeps no pinned memory.
+struct Core {
+    size: usize,
+    caches: ThreadCaches,
+    gauge: Gauge,
+    closed: AtomicBool,
+    state: CachePadded<Mutex<State>>,
+    freed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    heap: Heap,
+    /// Since caches last stopped.
+    frees: usize,
+    waiters: usize,
+    backing: Option<Arc<Backing>>,
 }
 
 /// A buffer's claim on a block.
 pub struct Lease {
-    shard: Arc<Shard>,
+    backing: NonNull<Backing>,
     node: u32,
     /// More than the buffer needs if the block came from a cache.
     units: AtomicU32,
 }
+
+// SAFETY: the pointer stands for a shared reference, and `Backing` is `Sync`.
+unsafe impl Send for Lease {}
+// SAFETY: as above.
+unsafe impl Sync for Lease {}
 
 pub struct Statistics {
     pub used: usize,
@@ -64,258 +79,254 @@ pub struct Statistics {
     pub largest_free: usize,
 }
 
+/// The pool that a thread used last. A lookup would make all threads write to one word.
+struct Remembered {
+    handle: Handle,
+    core: Arc<Core>,
+    backing: NonNull<Backing>,
+}
+
+thread_local!(static LAST: RefCell<Option<Remembered>> = const { RefCell::new(None) });
+
 impl PinnedPool {
     /// `size` is rounded up to a multiple of 256.
     pub fn new(size: usize, placement: Placement) -> Result<Self> {
         let units = units_for(size)?;
         let region = Arc::new(Region::new(units as usize * UNIT, placement)?);
-        let mut heap = Heap::default();
-        heap.add(region.address(), units);
-        let core = Core {
-            heap: Mutex::new(heap),
-            freed: Condvar::new(),
-            meter: Meter::default(),
-            caching: AtomicBool::new(false),
+        let core = Arc::new(Core {
+            size: region.len(),
+            caches: ThreadCaches::new(region.len() / 2),
+            gauge: Gauge::default(),
             closed: AtomicBool::new(false),
-            waiters: AtomicUsize::new(0),
-            has_cached: Mutex::new(false),
-            shards: Mutex::default(),
-            cache_limit: AtomicUsize::new(0),
-            region,
-        };
-        Ok(Self {
-            core: Arc::new(core),
-            shards: Default::default(),
-        })
+            state: Default::default(),
+            freed: Condvar::new(),
+        });
+        let backing = Arc::new(Backing { core, region });
+        let mut state = backing.core.state.lock();
+        state.heap.add(backing.region.address(), units);
+        state.backing = Some(backing.clone());
+        drop(state);
+        Ok(Self(backing))
     }
 
     pub fn region(&self) -> &Arc<Region> {
-        &self.core.region
-    }
-
-    fn own_shard(&self) -> &Arc<Shard> {
-        self.shards[own_shard()].get_or_init(|| {
-            let shard = Arc::new(Shard {
-                core: self.core.clone(),
-                cache: Mutex::default(),
-            });
-            let mut shards = self.core.shards.lock();
-            shards.push(Arc::downgrade(&shard));
-            self.core
-                .cache_limit
-                .store(self.region().len() / 2 / shards.len().max(4), Relaxed);
-            shard
-        })
+        &self.0.region
     }
 
     /// `None` if no free range is large enough.
     pub fn try_allocate(&self, size: usize) -> Option<Handle> {
-        self.own_shard().clone().allocate(size)
+        self.0.core.allocate(size, NonNull::from(&*self.0))
     }
 
     /// Like `try_allocate`, but waits up to `patience` for the next free.
     pub fn allocate_or_wait(&self, size: usize, patience: Duration) -> Option<Handle> {
-        let core = &self.core;
-        core.waiters.fetch_add(1, SeqCst);
-        let buffer = self.try_allocate(size).or_else(|| {
-            let mut heap = core.heap.lock();
-            if heap.largest_free_bytes() < size && !core.closed.load(Relaxed) {
+        let core = &self.0.core;
+        self.try_allocate(size).or_else(|| {
+            let mut state = core.state.lock();
+            if state.heap.largest_free_bytes() < size
+                && !core.closed.load(Relaxed)
+                && !core.caches.are_on()
+            {
                 // Nothing signals the end of a copy that holds memory.
                 let poll = if holds::any() {
                     Duration::from_micros(200)
                 } else {
                     patience
                 };
-                core.freed.wait_for(&mut heap, patience.min(poll));
+                state.waiters += 1;
+                core.freed.wait_for(&mut state, patience.min(poll));
+                state.waiters -= 1;
             }
-            drop(heap);
+            drop(state);
             self.try_allocate(size)
-        });
-        core.waiters.fetch_sub(1, SeqCst);
-        buffer
+        })
     }
 
     /// Sizes count in multiples of 256. Memory that a running copy holds is in use.
     pub fn statistics(&self) -> Statistics {
-        drop(self.core.reclaim());
-        let Core { meter, heap, .. } = &*self.core;
-        let largest_free = heap.lock().largest_free_bytes();
+        let core = &self.0.core;
+        let largest_free = core.after_reclaim(|state| state.heap.largest_free_bytes());
         Statistics {
-            used: meter.used(),
-            peak: meter.ceiling(),
+            used: core.gauge.used(),
+            peak: core.gauge.peak(),
             largest_free,
         }
     }
 
     /// Wakes waiters, and makes the pool's handle stop working on threads that remember it.
     pub fn close(&self) {
-        self.core.closed.store(true, Relaxed);
-        let _heap = self.core.heap.lock();
-        self.core.freed.notify_all();
+        let core = &self.0.core;
+        core.closed.store(true, Relaxed);
+        core.caches
+            .stop(|blocks| core.free(&blocks), |_| core.free(&[]));
     }
 }
 
-/// [`PinnedPool::try_allocate`] by handle. A thread remembers its last pool, since the lookup
-/// would make all threads write to one word.
+impl Drop for PinnedPool {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// [`PinnedPool::try_allocate`] by handle.
 #[inline]
 pub fn try_allocate(pool: Handle, size: usize) -> Result<Option<Handle>> {
-    thread_local! {
-        static LAST: RefCell<(Handle, Weak<Shard>)> = const { RefCell::new((Handle::NONE, Weak::new())) };
-    }
-    let shard = LAST.with_borrow_mut(|(last, shard)| {
-        if *last == pool
-            && let Some(shard) = shard
-                .upgrade()
-                .filter(|shard| !shard.core.closed.load(Relaxed))
+    LAST.with(|last| {
+        if let Some(last) = &*last.borrow()
+            && last.handle == pool
+            && !last.core.closed.load(Relaxed)
         {
-            return Ok(shard);
+            return Ok(last.core.allocate(size, last.backing));
         }
-        let own = POOLS.get(pool)?.own_shard().clone();
-        (*last, *shard) = (pool, Arc::downgrade(&own));
-        Ok::<_, Error>(own)
-    })?;
-    Ok(shard.allocate(size))
-}
-
-impl Shard {
-    #[inline]
-    fn allocate(self: Arc<Self>, size: usize) -> Option<Handle> {
-        if size == 0 {
-            return Some(BUFFERS.insert(Buffer::empty_host()));
-        }
-        let core = &*self.core;
-        if size > core.region.len().min(MAX_BYTES) {
-            return None;
-        }
-        let units = size.div_ceil(UNIT) as u32;
-        let cached = core
-            .caching
-            .load(Relaxed)
-            .then(|| self.cache.lock().take(units))
-            .flatten();
-        let block = cached
-            .or_else(|| core.carve(units))
-            .or_else(|| core.carve_after_reclaim(units))?;
-        core.meter.charge(units as usize * UNIT);
-        let lease = Lease {
-            shard: self,
-            node: block.node,
-            units: block.units.into(),
-        };
-        Some(BUFFERS.insert(Buffer::new(block.address, size, Owner::Pinned(lease))))
-    }
+        let found = POOLS.get(pool)?;
+        let (core, backing) = (found.0.core.clone(), NonNull::from(&*found.0));
+        last.replace(Some(Remembered {
+            handle: pool,
+            core,
+            backing,
+        }));
+        Ok::<_, Error>(found.try_allocate(size))
+    })
 }
 
 impl Lease {
-    pub fn region(&self) -> &Arc<Region> {
-        &self.shard.core.region
+    fn backing(&self) -> &Backing {
+        // SAFETY: a backing lives while any of its blocks is out, and this lease has one.
+        unsafe { self.backing.as_ref() }
     }
 
-    /// Gives the block back; the buffer calls this once, as it is dropped.
+    pub fn region(&self) -> &Arc<Region> {
+        &self.backing().region
+    }
+
+    /// Gives the block back.
+    ///
+    /// # Safety
+    /// The lease must not be used again.
     #[inline]
-    pub fn release(&mut self, address: usize, size: usize) {
-        let core = &*self.shard.core;
+    pub unsafe fn release(&mut self, address: usize, size: usize) {
         let block = Block {
             address,
             units: *self.units.get_mut(),
             node: self.node,
         };
-        core.meter.refund(size.next_multiple_of(UNIT));
-        if core.caching.load(Relaxed) {
-            let mut cache = self.shard.cache.lock();
-            // Checked again under the lock that `reclaim` takes after switching caches off.
-            if core.caching.load(Relaxed) {
-                cache.put(block);
-                if cache.exceeds(core.cache_limit.load(Relaxed)) {
-                    core.free(cache.drain());
-                }
-                return;
+        // Once the block is back the backing may go, so the core needs another owner meanwhile.
+        let core = Arc::as_ptr(&self.backing().core);
+        let released = LAST.try_with(|last| match last.try_borrow().as_deref() {
+            Ok(Some(last)) if Arc::as_ptr(&last.core) == core => {
+                Some(last.core.release(block, size))
             }
+            _ => None,
+        });
+        if !matches!(released, Ok(Some(()))) {
+            let core = self.backing().core.clone();
+            core.release(block, size);
+            let other = Remembered {
+                handle: Handle::NONE,
+                core,
+                backing: self.backing,
+            };
+            let _ = LAST.try_with(|last| last.try_borrow_mut().map(|mut last| *last = Some(other)));
         }
-        core.free([block]);
     }
 }
 
 impl Core {
     #[inline]
-    fn lock_heap(&self) -> MutexGuard<'_, Heap> {
-        self.heap
-            .try_lock()
-            .unwrap_or_else(|| self.lock_contended_heap())
-    }
-
-    #[cold]
-    fn lock_contended_heap(&self) -> MutexGuard<'_, Heap> {
-        let heap = self.heap.lock();
-        if !self.caching.load(Relaxed)
-            && heap.free_bytes() > self.region.len() / 2
-            && let Some(mut has_cached) = self.has_cached.try_lock()
-            && self.waiters.load(SeqCst) == 0
-        {
-            *has_cached = true;
-            self.caching.store(true, Relaxed);
+    fn allocate(&self, size: usize, backing: NonNull<Backing>) -> Option<Handle> {
+        if size == 0 {
+            return Some(BUFFERS.insert(Buffer::empty_host()));
+        } else if size > self.size {
+            return None;
         }
-        heap
+        let units = size.div_ceil(UNIT) as u32;
+        let cached = self
+            .caches
+            .with_own(|cache, _| cache.take(units, NEAR))
+            .flatten();
+        let block = cached.or_else(|| self.carve(units))?;
+        self.gauge.add(units as usize * UNIT);
+        let lease = Lease {
+            backing,
+            node: block.node,
+            units: block.units.into(),
+        };
+        Some(BUFFERS.insert(Buffer::new(block.address, size, Owner::Pinned(lease))))
     }
 
     #[inline]
-    fn carve(&self, units: u32) -> Option<Block> {
-        let mut heap = self.lock_heap();
-        let block = heap.allocate(units);
-        let crowded = self.caching.load(Relaxed) && heap.free_bytes() < self.region.len() / 4;
-        drop(heap);
-        if crowded {
-            drop(self.reclaim());
-        }
-        block
-    }
-
-    #[cold]
-    fn carve_after_reclaim(&self, units: u32) -> Option<Block> {
-        let _no_new_caches = self.reclaim();
-        self.heap.lock().allocate(units)
-    }
-
-    #[inline]
-    fn free(&self, blocks: impl IntoIterator<Item = Block>) {
-        let mut heap = self.lock_heap();
-        for block in blocks {
-            heap.free(block);
-        }
-        self.freed.notify_all();
-    }
-
-    /// Returns to the heap all that is not really needed: what finished copies hold, the caches,
-    /// and the excess of live blocks that came from a cache.
-    #[cold]
-    fn reclaim(&self) -> MutexGuard<'_, bool> {
-        holds::release_finished();
-        let mut has_cached = self.has_cached.lock();
-        if std::mem::take(&mut *has_cached) {
-            self.caching.store(false, Relaxed);
-            let shards: Vec<_> = self
-                .shards
-                .lock()
-                .iter()
-                .filter_map(Weak::upgrade)
-                .collect();
-            for shard in shards {
-                self.free(shard.cache.lock().drain());
+    fn release(&self, block: Block, size: usize) {
+        self.gauge.subtract(size.next_multiple_of(UNIT));
+        let cached = self.caches.with_own(|cache, limit| {
+            cache.put(block);
+            if cache.exceeds(limit) {
+                self.free(&cache.drain());
             }
-            for buffer in BUFFERS
-                .handles()
-                .filter_map(|handle| BUFFERS.get(handle).ok())
+        });
+        cached.unwrap_or_else(|| self.free(&[block]));
+    }
+
+    #[inline(never)]
+    fn carve(&self, units: u32) -> Option<Block> {
+        let mut state = self.state.lock();
+        let crowded = self.caches.are_on() && state.heap.free_bytes() < self.size / 4;
+        if !crowded && let Some(block) = state.heap.allocate(units) {
+            return Some(block);
+        }
+        drop(state);
+        self.after_reclaim(|state| state.heap.allocate(units))
+    }
+
+    #[inline(never)]
+    fn free(&self, blocks: &[Block]) {
+        let mut state = self.state.lock();
+        for &block in blocks {
+            state.heap.free(block);
+        }
+        state.frees += 1;
+        self.freed.notify_all();
+        let free = state.heap.free_bytes();
+        if self.closed.load(Relaxed) {
+            // The empty heap that takes the old one's place refuses every request.
+            let _finished = (free == self.size)
+                .then(|| (std::mem::take(&mut state.heap), state.backing.take()));
+            drop(state);
+        } else if state.frees > FREES_BEFORE_CACHING + 4 * state.heap.ranges()
+            && free > self.size / 2
+            && state.waiters == 0
+        {
+            self.caches.try_start();
+        }
+    }
+
+    /// Runs `body` once the heap has all that is not really needed: what finished copies hold, the
+    /// caches, and the excess of live blocks that came from a cache.
+    #[cold]
+    fn after_reclaim<T>(&self, body: impl FnOnce(&mut State) -> T) -> T {
+        holds::release_finished();
+        let give_back = |blocks: Vec<Block>| self.free(&blocks);
+        self.caches.stop(give_back, |were_on| {
+            if were_on {
+                self.trim_live_blocks();
+                self.state.lock().frees = 0;
+            }
+            body(&mut self.state.lock())
+        })
+    }
+
+    fn trim_live_blocks(&self) {
+        for buffer in BUFFERS
+            .handles()
+            .filter_map(|handle| BUFFERS.get(handle).ok())
+        {
+            if let Owner::Pinned(lease) = buffer.owner()
+                && std::ptr::eq(&*lease.backing().core, self)
             {
-                if let Owner::Pinned(lease) = buffer.owner()
-                    && std::ptr::eq(&*lease.shard.core, self)
-                {
-                    let needed = buffer.len().div_ceil(UNIT) as u32;
-                    if lease.units.swap(needed, Relaxed) > needed {
-                        self.heap.lock().shrink(lease.node, needed);
-                    }
+                let needed = buffer.len().div_ceil(UNIT) as u32;
+                if lease.units.swap(needed, Relaxed) > needed {
+                    self.state.lock().heap.shrink(lease.node, needed);
                 }
             }
         }
-        has_cached
     }
 }

@@ -96,8 +96,10 @@ public class HostMemoryBuffer extends MemoryBuffer {
     window = Windows.NONE;
   }
 
+  /** It compares ints, because those are the checks that the JIT can take out of a loop. */
   private boolean isNear(long offset, int size) {
-    return offset >= 0 && offset <= near - size;
+    int at = (int) offset;
+    return at == offset && at >= 0 && at <= near - size;
   }
 
   private ByteBuffer windowAt(long offset, int size) {
@@ -110,8 +112,9 @@ public class HostMemoryBuffer extends MemoryBuffer {
   }
 
   private int indexOf(long offset, int size) {
-    return offset <= Windows.REACH - size
-        ? Windows.index(address) + (int) offset
+    int at = (int) offset;
+    return at == offset && at <= Windows.REACH - size
+        ? Windows.index(address) + at
         : Windows.index(address + offset);
   }
 
