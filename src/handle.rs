@@ -107,11 +107,17 @@ impl<T: Send + Sync> Table<T> {
 
     #[inline]
     pub fn insert(&'static self, value: T) -> Handle {
+        self.insert_with(|| value)
+    }
+
+    /// Like [`Table::insert`], but the value is built in its slot instead of being copied there.
+    #[inline(always)]
+    pub fn insert_with(&'static self, value: impl FnOnce() -> T) -> Handle {
         let index = self.take_vacant();
         let slot = self.slot(index).expect("a vacant slot has a segment");
         // SAFETY: a vacant slot is closed and has no `Ref`, and taking it made it ours alone.
-        unsafe { (*slot.value.get()).write(value) };
-        let generation = (slot.state.load(Relaxed) >> 32) % i32::MAX as u64 + 1;
+        unsafe { (*slot.value.get()).write(value()) };
+        let generation = (((slot.state.load(Relaxed) >> 32) + 1) & i32::MAX as u64).max(1);
         slot.state.store(generation << 32 | OPEN, Release);
         Handle((generation << 32 | u64::from(index)) as i64)
     }

@@ -8,6 +8,7 @@ use cudarc::driver::sys::{
     CUmemLocation, CUmemLocationType, CUmemPoolProps, CUmemoryPool,
 };
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The size of the driver's description of a shared allocation.
 pub const SHARED_POINTER_BYTES: usize = 64;
@@ -62,6 +63,8 @@ impl PoolAttribute {
 pub struct MemoryPool {
     raw: usize,
     device: &'static Device,
+    /// Driver 580 crashes in destroying a pool whose fabric export it has refused.
+    indestructible: AtomicBool,
 }
 
 fn location(device: &Device) -> CUmemLocation {
@@ -117,10 +120,7 @@ impl MemoryPool {
                     format!("cannot create a pool with the handle type {handle:?}: {cause}");
                 Error::new(Kind::Resource, message)
             })?;
-        Ok(Self {
-            raw: raw as usize,
-            device,
-        })
+        Ok(Self::with(device, raw as usize))
     }
 
     /// Takes over a pool of `device`.
@@ -128,7 +128,15 @@ impl MemoryPool {
     /// # Safety
     /// `raw` must be a live pool that nothing else will destroy.
     pub unsafe fn adopt(device: &'static Device, raw: usize) -> Self {
-        Self { raw, device }
+        Self::with(device, raw)
+    }
+
+    fn with(device: &'static Device, raw: usize) -> Self {
+        Self {
+            raw,
+            device,
+            indestructible: AtomicBool::new(false),
+        }
     }
 
     pub fn raw(&self) -> usize {
@@ -240,6 +248,7 @@ impl MemoryPool {
 
     pub fn export_fabric_handle(&self) -> Result<[u8; 64]> {
         self.export(HandleType::Fabric, [0; 64])
+            .inspect_err(|_| self.indestructible.store(true, Relaxed))
     }
 
     /// # Safety
@@ -255,10 +264,7 @@ impl MemoryPool {
                 0
             ))
         })?;
-        let pool = Self {
-            raw: raw as usize,
-            device,
-        };
+        let pool = Self::with(device, raw as usize);
         pool.grant_access(device)?;
         Ok(pool)
     }
@@ -293,6 +299,13 @@ impl MemoryPool {
 
 impl Drop for MemoryPool {
     fn drop(&mut self) {
+        if *self.indestructible.get_mut() {
+            // Its memory still goes: what is idle now, and the rest at the next wait.
+            let _ = self
+                .set(PoolAttribute::ReleaseThreshold, 0)
+                .and(self.trim_to(0));
+            return;
+        }
         // SAFETY: this is the only owner. The driver refuses to destroy a device's default pool.
         let _ = self
             .device

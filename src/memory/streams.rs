@@ -35,7 +35,7 @@ pub fn resolve(stream: Handle) -> Result<Arc<Stream>> {
 /// Ends the user's claim. Buffers that were allocated on the stream keep it until they go.
 pub fn close(stream: Handle) -> Result<()> {
     STREAMS.remove(stream)?.retire();
-    device::tidy();
+    device::forget_retired_streams();
     Ok(())
 }
 

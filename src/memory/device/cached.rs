@@ -83,17 +83,21 @@ struct Stock {
     cache: BlockCache,
     /// By how much this lane's live blocks are larger than their requests.
     slack: isize,
+    idle_rounds: u32,
 }
 
 /// All caches together hold at most this part of the capacity.
 const CACHE_PART: usize = 4;
 /// Once live blocks waste this part of the capacity, caches serve only blocks that nearly match.
 const SLACK_PART: usize = 32;
+/// A cache is emptied after this many rounds of tidying without a request.
+const IDLE_ROUNDS: u32 = 10;
 const RETURN_BATCH: usize = 64;
 
 /// What one store's trouble asks of all the others.
 trait Neighbour: Send + Sync {
     fn shed_excess(&self);
+    fn shed_idle(&self);
     fn make_room(&self, device: &Device);
 }
 
@@ -110,6 +114,13 @@ pub fn shed_excess() {
     neighbours()
         .iter()
         .for_each(|neighbour| neighbour.shed_excess());
+}
+
+/// Empties the caches of streams that have stopped allocating, for other streams' sake.
+pub(super) fn shed_idle() {
+    neighbours()
+        .iter()
+        .for_each(|neighbour| neighbour.shed_idle());
 }
 
 impl<S: Store> Cached<S> {
@@ -208,6 +219,18 @@ impl<S: Store> Neighbour for Cached<S> {
         }
     }
 
+    fn shed_idle(&self) {
+        for lane in self.lanes() {
+            let mut stock = lane.stock();
+            stock.idle_rounds = stock.idle_rounds.saturating_add(1);
+            let due = stock.idle_rounds >= IDLE_ROUNDS || lane.must_not_cache();
+            drop(stock);
+            if due {
+                lane.flush(false);
+            }
+        }
+    }
+
     fn make_room(&self, device: &Device) {
         if std::ptr::eq(self.store.device(), device) {
             self.flush(true);
@@ -261,6 +284,7 @@ impl Stock {
         } else {
             SAME
         };
+        self.idle_rounds = 0;
         let block = self.cache.take(units, reach)?;
         self.slack += slack_of(block, units as usize * UNIT);
         Some(block)

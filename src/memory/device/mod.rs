@@ -16,7 +16,8 @@ pub mod tracker;
 
 pub use cached::{Cached, shed_excess};
 pub use registry::{
-    Lease, Opened, adopt, allocate, close, current, live_buffers, lookup, open, set_current, tidy,
+    Lease, Opened, adopt, allocate, close, current, forget_retired_streams, live_buffers, lookup,
+    open, set_current, tidy,
 };
 
 use super::block::Block;

@@ -162,15 +162,17 @@ impl Tap {
         }: Block,
         size: usize,
     ) -> Handle {
-        BUFFERS.insert(Buffer::new(
-            address,
-            size,
-            Owner::Device(Lease {
-                tap: self,
-                units,
-                node,
-            }),
-        ))
+        BUFFERS.insert_with(|| {
+            Buffer::new(
+                address,
+                size,
+                Owner::Device(Lease {
+                    tap: self,
+                    units,
+                    node,
+                }),
+            )
+        })
     }
 }
 
@@ -211,12 +213,16 @@ pub fn set_current(resource: Handle) -> Result<()> {
     Ok(())
 }
 
-/// Lets go of the caches of closed streams and ended threads.
+/// Lets go of idle caches, and of those of closed streams and ended threads.
 pub fn tidy() {
+    forget_retired_streams();
+    super::cached::shed_idle();
+}
+
+pub fn forget_retired_streams() {
     let open = RESOURCES.handles().filter_map(|handle| lookup(handle).ok());
     open.chain(current())
         .for_each(|opened| opened.drop_retired_taps());
-    super::shed_excess();
 }
 
 /// How many open buffers came from a resource.

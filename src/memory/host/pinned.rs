@@ -246,12 +246,23 @@ impl Core {
             .flatten();
         let block = cached.or_else(|| self.carve(units))?;
         self.gauge.add(units as usize * UNIT);
-        let lease = Lease {
-            backing,
-            node: block.node,
-            units: block.units.into(),
-        };
-        Some(BUFFERS.insert(Buffer::new(block.address, size, Owner::Pinned(lease))))
+        let Block {
+            address,
+            units,
+            node,
+        } = block;
+        Some(BUFFERS.insert_with(|| {
+            let units = AtomicU32::new(units);
+            Buffer::new(
+                address,
+                size,
+                Owner::Pinned(Lease {
+                    backing,
+                    node,
+                    units,
+                }),
+            )
+        }))
     }
 
     #[inline]

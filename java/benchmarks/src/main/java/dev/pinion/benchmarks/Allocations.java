@@ -23,8 +23,9 @@ final class Allocations {
 
   private static LongFunction<MemoryBuffer> allocator(Options options) {
     long pool = options.size("pool");
-    if (options.is("resource", "async")) {
-      Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, pool);
+    if (!options.is("resource", "pinned")) {
+      boolean async = options.is("resource", "async");
+      Rmm.initialize(async ? RmmAllocationMode.CUDA_ASYNC : RmmAllocationMode.POOL, null, pool);
       return DeviceMemoryBuffer::allocate;
     }
     startPinnedPool(pool);

@@ -10,6 +10,10 @@ final class MemoryBenchmarks {
   private static final long KIB = 1 << 10;
   private static final long MIB = 1 << 20;
   private static final long GIB = 1 << 30;
+
+  /** A long-running JVM has touched its heap; a new one would spend the run on page faults. */
+  private static final String[] WARM_HEAP = {"-Xms512m", "-Xmx512m", "-XX:+AlwaysPreTouch"};
+
   private static final String SMALL = " min=256 max=" + MIB + " pool=" + 2 * GIB;
   private static final String LARGE = " min=" + MIB + " max=" + 256 * MIB + " pool=" + 4 * GIB;
 
@@ -52,8 +56,8 @@ final class MemoryBenchmarks {
             "pinned-holes",
             "allocate and close among 65,536 holes",
             Unit.NANOS,
-            Contender.java(holes + 65536),
-            new Goal("Pinion with 64 holes", Contender.java(holes + 64), 0.5)));
+            Contender.java(holes + 65536, WARM_HEAP),
+            new Goal("Pinion with 64 holes", Contender.java(holes + 64, WARM_HEAP), 0.5)));
     SHAPES.forEach(shape -> all.add(async(shape)));
     String pin = "case=pin resource=pinned pool=" + 8 * GIB;
     all.add(
@@ -73,6 +77,7 @@ final class MemoryBenchmarks {
     all.add(gather("device"));
     List.of("getLong", "setLong", "getBytes", "setBytes").forEach(op -> all.add(access(op)));
     all.add(bookkeeping("pinned"));
+    all.add(bookkeeping("pool"));
     all.add(bookkeeping("async"));
     return all;
   }
@@ -88,7 +93,7 @@ final class MemoryBenchmarks {
         "pinned-" + shape.name(),
         "allocate and close: " + shape.description(),
         Unit.NANOS,
-        Contender.java(pinned),
+        Contender.java(pinned, WARM_HEAP),
         new Goal("RMM pinned pool", rmm(pinned), shape.pinned()),
         new Goal("RMM's free list, no CUDA calls", freeList, 0));
   }
@@ -99,7 +104,7 @@ final class MemoryBenchmarks {
         "async-" + shape.name(),
         "allocate and close: " + shape.description(),
         Unit.NANOS,
-        Contender.java(async).onGpu(),
+        Contender.java(async, WARM_HEAP).onGpu(),
         new Goal("RMM async", rmm(async), shape.async()),
         new Goal("RMM pool", rmm("resource=pool " + shape.arguments()), 2),
         new Goal("RMM arena", rmm("resource=arena " + shape.arguments()), 2));
@@ -148,7 +153,7 @@ final class MemoryBenchmarks {
         "bookkeeping-" + resource,
         "heap and native bytes per live buffer",
         Unit.BYTES,
-        resource.equals("async") ? pinion.onGpu() : pinion,
+        resource.equals("pinned") ? pinion : pinion.onGpu(),
         Goal.under(200));
   }
 }

@@ -74,7 +74,7 @@ class RmmTest {
   }
 
   @ParameterizedTest
-  @ValueSource(ints = {0, 1, 2, 3, 4, 6, 8})
+  @ValueSource(ints = {0, 1, 2, 3, 4, 6, 8, 16})
   void everyModeAllocatesAndCounts(int mode) throws Exception {
     Rmm.initialize(mode, null, 64 * MIB);
     assertThrows(IllegalStateException.class, () -> Rmm.initialize(mode, null, MIB));
