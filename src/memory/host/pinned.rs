@@ -212,13 +212,15 @@ impl Lease {
         };
         // Once the block is back the backing may go, so the core needs another owner meanwhile.
         let core = Arc::as_ptr(&self.backing().core);
-        let released = LAST.try_with(|last| match last.try_borrow().as_deref() {
-            Ok(Some(last)) if Arc::as_ptr(&last.core) == core => {
-                Some(last.core.release(block, size))
-            }
-            _ => None,
+        let released = LAST.try_with(|last| {
+            let last = last.try_borrow().ok()?;
+            let last = last
+                .as_ref()
+                .filter(|last| Arc::as_ptr(&last.core) == core)?;
+            last.core.release(block, size);
+            Some(())
         });
-        if !matches!(released, Ok(Some(()))) {
+        if released.ok().flatten().is_none() {
             let core = self.backing().core.clone();
             core.release(block, size);
             let other = Remembered {
