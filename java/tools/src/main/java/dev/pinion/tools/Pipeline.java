@@ -14,14 +14,16 @@ import java.time.Duration;
 
 /**
  * What the demo's two JVMs share. The file travels as tag messages of at most {@link #CHUNK} bytes,
- * and an empty one ends it. The receiver answers with the SHA-256 of what it got.
+ * and an empty one ends it. The receiver answers with the CRC-32C of what it got, which the sender
+ * checks, and its SHA-256.
  */
 final class Pipeline {
   static final int CHUNK = 4 << 20;
   static final int IN_FLIGHT = 8;
+  static final int ANSWER_BYTES = Long.BYTES + 32;
   static final long POOL = 64 << 20;
   static final Tag DATA = Tag.of(1);
-  static final Tag DIGEST = Tag.of(2);
+  static final Tag ANSWER = Tag.of(2);
   static final Duration PATIENCE = Duration.ofSeconds(60);
 
   private final boolean gpu = Cuda.isEnvCompatibleForTesting();

@@ -10,11 +10,13 @@ import dev.pinion.ucx.TagInfo;
 import dev.pinion.ucx.Worker;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.nio.ByteBuffer;
 import java.security.MessageDigest;
 import java.util.ArrayDeque;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
+import java.util.zip.CRC32C;
 
 /** The demo's second JVM. It prints the port that it listens on, and serves one sender. */
 final class Receiver {
@@ -37,8 +39,8 @@ final class Receiver {
         // The sender hangs up, once it has asked which transports were used.
         CompletableFuture<Object> closed = new CompletableFuture<>();
         endpoint.onClose(closed::complete);
-        byte[] digest = receive(pipeline, endpoint);
-        endpoint.tagSend(digest, Pipeline.DIGEST).await(Pipeline.PATIENCE);
+        byte[] answer = receive(pipeline, endpoint);
+        endpoint.tagSend(answer, Pipeline.ANSWER).await(Pipeline.PATIENCE);
         closed.get(Pipeline.PATIENCE.toSeconds(), TimeUnit.SECONDS);
       }
     }
@@ -46,6 +48,7 @@ final class Receiver {
 
   private static byte[] receive(Pipeline pipeline, Endpoint endpoint) {
     MessageDigest digest = Pipeline.sha256();
+    CRC32C checksum = new CRC32C();
     Queue<Posted> posted = new ArrayDeque<>();
     long length;
     do {
@@ -58,6 +61,7 @@ final class Receiver {
       length = oldest.request().await().length();
       try (MemoryBuffer chunk = oldest.chunk();
           HostMemoryBuffer host = Pipeline.fromWire(chunk, length)) {
+        checksum.update(host.asByteBuffer());
         digest.update(host.asByteBuffer());
       }
     } while (length > 0);
@@ -65,6 +69,9 @@ final class Receiver {
       unused.request().cancel();
       unused.chunk().close();
     }
-    return digest.digest();
+    return ByteBuffer.allocate(Pipeline.ANSWER_BYTES)
+        .putLong(checksum.getValue())
+        .put(digest.digest())
+        .array();
   }
 }

@@ -18,7 +18,6 @@ import java.nio.file.AccessDeniedException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
-import java.security.MessageDigest;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.HexFormat;
@@ -26,12 +25,13 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Queue;
 import java.util.concurrent.TimeUnit;
+import java.util.zip.CRC32C;
 
 /** The demo: starts a {@link Receiver} in a second JVM and streams a file to it. */
 final class Sender {
   private final Pipeline pipeline;
   private final Endpoint endpoint;
-  private final MessageDigest digest = Pipeline.sha256();
+  private final CRC32C checksum = new CRC32C();
   private long sent;
 
   private Sender(Pipeline pipeline, Endpoint endpoint) {
@@ -114,8 +114,8 @@ final class Sender {
       inFlight.add(sendChunk(file));
     }
     inFlight.forEach(request -> request.await(Pipeline.PATIENCE));
-    byte[] received = new byte[digest.getDigestLength()];
-    endpoint.tagRecv(received, Pipeline.DIGEST).await(Pipeline.PATIENCE);
+    ByteBuffer received = ByteBuffer.allocate(Pipeline.ANSWER_BYTES);
+    endpoint.tagRecv(received, Pipeline.ANSWER).await(Pipeline.PATIENCE);
     double nanos = (double) (System.nanoTime() - start);
     progress.finish();
 
@@ -128,8 +128,11 @@ final class Sender {
             sent / nanos,
             Text.bytes(sent),
             nanos / 1e6));
-    show("SHA-256", HexFormat.of().formatHex(received) + " (computed by the receiver)");
-    if (!MessageDigest.isEqual(received, digest.digest())) {
+    show(
+        "SHA-256",
+        HexFormat.of().formatHex(received.array(), Long.BYTES, Pipeline.ANSWER_BYTES)
+            + " (computed by the receiver)");
+    if (received.getLong(0) != checksum.getValue()) {
       throw new IOException("the receiver got other bytes than were sent");
     }
   }
@@ -142,7 +145,7 @@ final class Sender {
       sent += length;
       try (MemoryBuffer wire = pipeline.toWire(host, length)) {
         Request<Void> request = endpoint.tagSend(wire, Pipeline.DATA);
-        digest.update(bytes.flip());
+        checksum.update(bytes.flip());
         return request;
       }
     }
