@@ -5,6 +5,7 @@
 mod bridge;
 pub mod cuda;
 pub mod error;
+pub mod fabric;
 pub mod handle;
 mod library;
 pub mod memory;

@@ -8,6 +8,7 @@ mod buffers;
 mod c_api;
 mod cuda;
 mod errors;
+mod fabric;
 mod log;
 mod native;
 mod pinned;
@@ -27,6 +28,7 @@ fn methods_of(class: &str) -> Result<Vec<Method>> {
     Ok(match class {
         "NativeBuffers" => buffers::methods(),
         "NativeCuda" => cuda::methods(),
+        "NativeFabric" => fabric::methods(),
         "NativeLog" => log::methods(),
         "NativePinned" => pinned::methods(),
         "NativePools" => pools::methods(),

@@ -121,7 +121,7 @@ fn ticket(key: Option<Key>) -> i32 {
     key.map_or(-1, |key| key as i32)
 }
 
-fn socket(host: &[u8], port: i32, scope: i32) -> Result<SocketAddr> {
+pub(super) fn socket(host: &[u8], port: i32, scope: i32) -> Result<SocketAddr> {
     match (<[u8; 4]>::try_from(host), <[u8; 16]>::try_from(host)) {
         (Ok(host), _) => Ok((IpAddr::from(host), port as u16).into()),
         (_, Ok(host)) => Ok(SocketAddrV6::new(host.into(), port as u16, 0, scope as u32).into()),

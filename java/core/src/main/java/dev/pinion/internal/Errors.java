@@ -1,5 +1,6 @@
 package dev.pinion.internal;
 
+import dev.pinion.fabric.FabricException;
 import dev.pinion.memory.CudaException;
 import dev.pinion.memory.CudaFatalException;
 import dev.pinion.memory.CudfException;
@@ -22,6 +23,7 @@ public final class Errors {
       case 7 -> new CudaFatalException(message, code);
       case 8 -> new CudfException(message);
       case 10 -> UcxException.of(code, message);
+      case 11 -> new FabricException(code, message);
       default -> new RuntimeException(message);
     };
   }

@@ -1,0 +1,24 @@
+//! Connected RDMA endpoints between numbered members, on the system's libfabric.
+//!
+//! A [`Node`] is this process's member. It has one domain, one listener and one completion queue,
+//! which all of its links share.
+
+mod closing;
+mod connecting;
+mod domain;
+mod hello;
+mod info;
+mod library;
+mod node;
+mod region;
+mod resting;
+mod shield;
+mod sys;
+mod work;
+
+pub use domain::Limits;
+pub use hello::Window;
+pub use info::{Request, usable};
+pub use library::load;
+pub use node::{Id, Node};
+pub use work::{Action, Post};
