@@ -1,5 +1,6 @@
 package dev.pinion.tools;
 
+import dev.pinion.fabric.Libfabric;
 import dev.pinion.internal.NativeLoader;
 import dev.pinion.memory.Cuda;
 import dev.pinion.memory.CudaAsyncMemoryPool;
@@ -11,6 +12,7 @@ import dev.pinion.ucx.Ucx;
 import dev.pinion.ucx.Worker;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
 import java.util.function.Supplier;
 
 /** Says what this machine offers Pinion, and what to do about each thing that it lacks. */
@@ -53,6 +55,12 @@ final class Doctor {
                 Doctor::transports,
                 "Look at the UCX_* environment variables and at any ucx.conf; the defaults need"
                     + " neither.");
+    if (loaded) {
+      check(
+          "libfabric",
+          Doctor::libfabric,
+          "Only dev.pinion.fabric needs it. FI_PROVIDER, if set, limits the providers.");
+    }
     new Host(Path.of("/")).findings().forEach(Finding::print);
     System.out.println(transfers ? "\nPinion works here." : "\nPinion cannot transfer data here.");
     return transfers;
@@ -109,6 +117,14 @@ final class Doctor {
           case HOME_PROPERTY -> ", from -Dpinion.ucx.home: " + library.path();
           case PROCESS -> ", already in the process: " + library.path();
         };
+  }
+
+  private static String libfabric() {
+    List<String> domains = Libfabric.domains().stream().map(Object::toString).toList();
+    if (domains.isEmpty()) {
+      throw new IllegalStateException("no provider has message endpoints");
+    }
+    return Libfabric.version() + ": " + String.join(", ", domains);
   }
 
   private static String transports() {

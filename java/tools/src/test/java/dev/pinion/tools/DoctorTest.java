@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.testing.Child;
+import dev.pinion.testing.RequiresFabric;
 import dev.pinion.testing.RequiresGpu;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -29,6 +30,14 @@ class DoctorTest {
     String output = doctor().run().assertSuccess();
     assertLine(output, "ok +GPU 0 .*memory pools work");
     assertLine(output, "ok +UCX transports .*cuda_copy.*");
+  }
+
+  @Test
+  @RequiresFabric
+  void listsLibfabricsDomainsAndWorksWithoutIt() throws Exception {
+    assertLine(doctor().run().assertSuccess(), "ok +libfabric .*tcp on lo.*");
+    String output = doctor().options("-Dpinion.fabric.library=" + temp).run().assertSuccess();
+    assertLine(output, "!! +libfabric .*Install libfabric.*");
   }
 
   @Test
