@@ -25,6 +25,8 @@ final class Case {
       case "ucx" -> Transfers.run(options);
       case "jucx" -> JucxLink.run(options);
       case "netty" -> NettyStream.run(options);
+      case "fabric" -> FabricTransfers.run(options);
+      case "fi_pingpong" -> FiPingpong.run(options);
       default -> throw new IllegalArgumentException(options.text("case"));
     }
   }

@@ -45,6 +45,7 @@ public final class Main {
     boolean commands = names.remove("--commands");
     List<Benchmark> chosen = new ArrayList<>(MemoryBenchmarks.all());
     chosen.addAll(UcxBenchmarks.all());
+    chosen.addAll(FabricBenchmarks.all());
     for (String name : names) {
       if (chosen.stream().noneMatch(benchmark -> benchmark.name().startsWith(name))) {
         System.err.println("bench: no name starts with '" + name + "'; --list shows them");
@@ -135,7 +136,9 @@ public final class Main {
     if (contender.needsGpu() && !gpu) {
       return Optional.of("a GPU");
     }
-    return contender.cores() > cores ? Optional.of(contender.cores() + " cores") : Optional.empty();
+    return contender.cores() > cores
+        ? Optional.of(contender.cores() + " cores")
+        : FabricBenchmarks.lack(contender);
   }
 
   private String whyNot(Contender contender) {
