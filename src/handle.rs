@@ -143,6 +143,11 @@ impl<T: Send + Sync> Table<T> {
         })
     }
 
+    /// Holds each object that is open now, one after another.
+    pub fn open(&'static self) -> impl Iterator<Item = Ref<T>> {
+        self.handles().filter_map(|handle| self.get(handle).ok())
+    }
+
     /// The address of the value in the first slot of a page. It stays readable for ever.
     pub fn page(&'static self, page: u32) -> Option<usize> {
         Some(self.slot(page.checked_mul(PAGE_SLOTS)?)?.value.get() as usize)

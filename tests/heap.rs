@@ -86,7 +86,8 @@ proptest! {
                 model.free(first_unit(block), block.units as usize);
                 prop_assert_eq!(model.0[&((merged.start - BASE) / UNIT)] * UNIT, merged.len());
             } else if let block = which.get_mut(&mut live) && block.units > units {
-                heap.shrink(block.node, units);
+                let rest = heap.split_off(block.node, units).unwrap();
+                heap.free(rest);
                 model.free(first_unit(*block) + units as usize, (block.units - units) as usize);
                 block.units = units;
             }

@@ -4,11 +4,12 @@ use super::native::{Method, natives};
 use super::values::DirectBuffer;
 use crate::cuda::holds;
 use crate::handle::{Handle, PAGE_SLOTS, Table};
-use crate::memory::buffer::{self, BUFFERS, Buffer, Owner};
+use crate::memory::buffer::{self, Anchor, BUFFERS, Buffer, Owner};
 use crate::memory::device::{self, direct};
 use crate::memory::host::pageable;
 use crate::memory::{self, Span, streams};
 use crate::{Error, Result};
+use std::sync::Arc;
 
 pub fn methods() -> Vec<Method> {
     natives![
@@ -16,6 +17,9 @@ pub fn methods() -> Vec<Method> {
         view,
         close,
         is_device,
+        anchor_or_kind,
+        is_last_owner,
+        drop_anchor,
         is_pinned,
         allocate_pageable,
         set_pageable_limit,
@@ -32,6 +36,9 @@ pub fn methods() -> Vec<Method> {
         tidy,
     ]
 }
+
+/// Java's holds on memory that can be unmapped, one for each window on it.
+pub(super) static ANCHORS: Table<Anchor> = Table::new("memory");
 
 /// A page of the buffer table, from which Java reads addresses without a second call.
 fn records(page: i32) -> Result<DirectBuffer> {
@@ -57,6 +64,34 @@ fn close(buffer: Handle) -> Result<()> {
 
 fn is_device(buffer: Handle) -> Result<bool> {
     Ok(BUFFERS.get(buffer)?.is_device())
+}
+
+/// A new anchor if the buffer needs one; else 0 for host memory, and -1 for device memory.
+fn anchor_or_kind(buffer: Handle) -> Result<Handle> {
+    let buffer = BUFFERS.get(buffer)?;
+    Ok(buffer
+        .anchor()
+        .map_or(Handle(-i64::from(buffer.is_device())), |anchor| {
+            ANCHORS.insert(anchor)
+        }))
+}
+
+/// Whether nothing but anchors keeps this anchor's memory.
+fn is_last_owner(anchor: Handle) -> Result<bool> {
+    let Ok(memory) = ANCHORS.get(anchor) else {
+        return Ok(false);
+    };
+    let owners = Arc::strong_count(&memory);
+    Ok(owners == 1
+        || owners
+            <= ANCHORS
+                .open()
+                .filter(|other| Arc::ptr_eq(other, &memory))
+                .count())
+}
+
+fn drop_anchor(anchor: Handle) -> Result<()> {
+    ANCHORS.remove(anchor).map(drop)
 }
 
 fn is_pinned(buffer: Handle) -> Result<bool> {

@@ -9,6 +9,7 @@ use crate::handle::Handle;
 use crate::memory::block::Block;
 use crate::memory::device::{self, Opened};
 use crate::memory::host::internal;
+use crate::memory::slow;
 use crate::{Error, Kind, Result};
 use parking_lot::Mutex;
 use std::cell::RefCell;
@@ -129,6 +130,8 @@ extern "C" fn deallocate(address: usize, stream: usize) -> i32 {
         let tap = opened.tap(&stream_of(opened.resource().device(), stream)?)?;
         let counted = tap.lane().uncharge(address, size);
         tap.lane().release(block, size);
+        drop((tap, opened));
+        slow::run_pending();
         counted
     })
 }

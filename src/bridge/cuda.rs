@@ -112,8 +112,8 @@ fn profile(on: bool) -> Result<()> {
     cuda::profile(on)
 }
 
-fn fill(address: u64, value: i32, size: usize, wait: bool) -> Result<()> {
-    copy::fill(address as usize, value as u8, size, wait)
+fn fill(address: u64, value: i32, size: usize, stream: Handle, wait: bool) -> Result<()> {
+    copy::fill(address as usize, value as u8, size, stream, wait)
 }
 
 fn copy_many(to: Vec<i64>, from: Vec<i64>, sizes: Vec<i64>, stream: Handle) -> Result<()> {

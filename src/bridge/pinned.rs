@@ -1,8 +1,8 @@
 //! `NativePinned`: pinned pools, the application's and Pinion's own.
 
+use super::buffers::ANCHORS;
 use super::native::{Method, natives};
-use crate::handle::{Handle, Table};
-use crate::memory::Region;
+use crate::handle::Handle;
 use crate::memory::host::internal;
 use crate::memory::host::pinned::{self, POOLS, PinnedPool, Statistics};
 use crate::memory::host::region::Placement;
@@ -23,13 +23,8 @@ pub fn methods() -> Vec<Method> {
         allocate_own,
         free_own,
         anchor,
-        is_last_owner,
-        drop_anchor,
     ]
 }
-
-/// Java's holds on driver-allocated regions, one for each window on them.
-static ANCHORS: Table<Arc<Region>> = Table::new("pinned pool");
 
 /// A negative `gpu` or `numa_node` leaves the choice to Pinion.
 fn create(size: i64, gpu: i32, threads: i32, numa_node: i32) -> Result<Handle> {
@@ -113,19 +108,4 @@ fn free_own(address: u64) -> Result<()> {
 
 fn anchor(pool: Handle) -> Result<Handle> {
     Ok(ANCHORS.insert(POOLS.get(pool)?.region().clone()))
-}
-
-/// Whether nothing but anchors keeps this anchor's region; also true if it is gone.
-fn is_last_owner(anchor: Handle) -> Result<bool> {
-    let Ok(region) = ANCHORS.get(anchor) else {
-        return Ok(true);
-    };
-    let anchors = ANCHORS
-        .handles()
-        .filter_map(|other| ANCHORS.get(other).ok());
-    Ok(anchors.filter(|other| Arc::ptr_eq(other, &region)).count() >= Arc::strong_count(&region))
-}
-
-fn drop_anchor(anchor: Handle) -> Result<()> {
-    ANCHORS.remove(anchor).map(drop)
 }

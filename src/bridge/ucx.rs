@@ -130,7 +130,7 @@ fn memory_buffer(memory: Handle) -> Result<Handle> {
     Ok(BUFFERS.insert(Buffer::new(
         memory.address,
         memory.length,
-        Owner::Held(Box::new(memory)),
+        Owner::Held(memory),
     )))
 }
 

@@ -3,9 +3,11 @@
 use super::block::Block;
 use super::host::mapping::MappedFile;
 use super::host::{pageable, pinned};
-use super::{device, raw_use};
+use super::{device, raw_use, slow};
+use crate::cuda::{Reach, Stream, holds};
 use crate::handle::{Handle, Ref, Stash, Table};
 use crate::{Error, Result, cuda};
+use std::sync::Arc;
 
 thread_local!(static STASH: Stash = BUFFERS.new_stash());
 pub static BUFFERS: Table<Buffer> = Table::stashing("buffer", &STASH);
@@ -20,6 +22,9 @@ pub struct Buffer {
     owner: Owner,
 }
 
+/// Keeps host memory whose addresses become invalid when it goes.
+pub type Anchor = Arc<dyn Send + Sync>;
+
 pub enum Owner {
     Pinned(pinned::Lease),
     Pageable {
@@ -29,7 +34,7 @@ pub enum Owner {
     File(Box<MappedFile>),
     Device(device::Lease),
     /// Host memory that lasts as long as this value, such as a transport's own.
-    Held(Box<dyn Send + Sync>),
+    Held(Anchor),
     /// Memory that is empty, or someone else's.
     Nobody {
         on_device: bool,
@@ -64,6 +69,22 @@ impl Buffer {
     #[inline]
     pub fn owner(&self) -> &Owner {
         &self.owner
+    }
+
+    /// What Java must keep while it has a window on the memory, if that can be unmapped.
+    pub fn anchor(&self) -> Option<Anchor> {
+        match &self.owner {
+            Owner::Held(anchor) => Some(anchor.clone()),
+            Owner::Pinned(lease) if lease.region().is_driver_allocated() => {
+                Some(lease.region().clone())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether work on `stream` has to hold it. A device buffer is freed in its own stream's order.
+    pub fn needs_hold_on(&self, stream: &Stream) -> bool {
+        !matches!(&self.owner, Owner::Device(lease) if lease.stream().id() == stream.id())
     }
 
     #[inline]
@@ -106,9 +127,26 @@ pub fn close(handle: Handle) -> Result<()> {
     let buffer = BUFFERS.remove(handle)?;
     raw_use::hold_if_used(&buffer);
     match buffer.owner() {
-        Owner::Device(lease) => lease.uncharge(buffer.address, buffer.length),
+        Owner::Device(_) => close_on_device(buffer),
         _ => Ok(()),
     }
+}
+
+#[inline(never)]
+fn close_on_device(buffer: Ref<Buffer>) -> Result<()> {
+    let Owner::Device(lease) = buffer.owner() else {
+        return Ok(());
+    };
+    let mut result = lease.uncharge(buffer.address, buffer.length);
+    // To the user, the default stream is one object: this thread's work on it counts as well.
+    if lease.stream().reach() != Reach::Direct {
+        let (own, bytes) = (Stream::per_thread(lease.stream().device())?, buffer.length);
+        result = result.and(holds::keep_batched(&own, buffer, bytes));
+    } else {
+        drop(buffer);
+    }
+    slow::run_pending();
+    result
 }
 
 /// Closes a host buffer that only Pinion knows, and keeps its memory through the result.

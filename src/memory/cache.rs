@@ -9,6 +9,8 @@ const BINS: usize = (33 - SPLIT as usize) << SPLIT;
 pub const NEAR: usize = 4;
 pub const FAR: usize = 16;
 pub const SAME: usize = 0;
+/// A fixed pool places blocks exactly until it has seen this much churn.
+pub const FREES_BEFORE_CACHING: usize = 4096;
 const MAX_BLOCKS: usize = 8192;
 const END: u32 = u32::MAX;
 
@@ -63,6 +65,12 @@ impl BlockCache {
         let reach = reach.min((units as usize * reach) >> SPLIT);
         let candidates = (words >> (own % 64)) as u32 & ((2 << reach) - 2) | u32::from(own_fits);
         (candidates != 0).then(|| self.pop(own + candidates.trailing_zeros() as usize))
+    }
+
+    pub fn take_exact(&mut self, units: u32) -> Option<Block> {
+        let bin = bin_of(units);
+        let newest = self.entries.get(self.first[bin] as usize)?;
+        (newest.0.units == units).then(|| self.pop(bin))
     }
 
     /// Takes any block. The bins take turns, so sizes that are no longer asked for go too.

@@ -38,7 +38,6 @@ pub fn fill_on_host(span: &Span, value: u8) -> Result<()> {
 /// two host buffers, it has run on return.
 pub fn copy(to: Span, from: Span, stream: Handle, wait: bool) -> Result<()> {
     assert_eq!(to.len(), from.len());
-    to.writable()?;
     if to.is_empty() {
         return Ok(());
     }
@@ -48,6 +47,7 @@ pub fn copy(to: Span, from: Span, stream: Handle, wait: bool) -> Result<()> {
         }
         return copy_on_host(&to, &from);
     }
+    to.writable()?;
     let stream = streams::resolve(stream)?;
     if staging::try_copy(&to, &from, &stream)? {
         return Ok(());
@@ -55,20 +55,22 @@ pub fn copy(to: Span, from: Span, stream: Handle, wait: bool) -> Result<()> {
     // SAFETY: the spans live until the wait below has ended, or go into a hold.
     unsafe { cuda::memory::copy_async(to.address(), from.address(), to.len(), &stream) }?;
     if wait {
-        streams::synchronize_stream(&stream)
-    } else {
-        holds::keep(&stream, (to, from))
+        return streams::synchronize_stream(&stream);
+    }
+    match [to, from].map(|span| span.needs_hold_on(&stream).then_some(span)) {
+        [None, None] => Ok(()),
+        held => holds::keep(&stream, held),
     }
 }
 
-/// Fills memory that CUDA knows, given by address, on the default stream.
-pub fn fill(address: usize, value: u8, size: usize, wait: bool) -> Result<()> {
+/// Fills memory that CUDA knows, given by address.
+pub fn fill(address: usize, value: u8, size: usize, stream: Handle, wait: bool) -> Result<()> {
     if size == 0 {
         return Ok(());
     }
     known_range(address, size)?;
-    let stream = streams::resolve(Handle::NONE)?;
-    let raw_use = RawUse::new(std::iter::once(address..address + size).collect());
+    let stream = streams::resolve(stream)?;
+    let raw_use = RawUse::new(std::iter::once(address..address + size).collect(), &stream);
     // SAFETY: the driver knows the range, and `raw_use` keeps it from reuse.
     unsafe { cuda::memory::fill_async(address, value, size, &stream) }?;
     if wait {

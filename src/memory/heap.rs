@@ -162,15 +162,15 @@ impl Heap {
         node.address..node.address + node.units as usize * UNIT
     }
 
-    /// Frees all but the first `units` of an allocated block.
-    pub fn shrink(&mut self, node: u32, units: u32) {
-        if self.node(node).units > units {
-            let rest = self.split(node, units);
-            self.free(Block {
-                node: rest,
-                ..Block::EMPTY
-            });
-        }
+    /// Cuts an allocated block down to `units`, and returns the rest, if any, as another.
+    pub fn split_off(&mut self, node: u32, units: u32) -> Option<Block> {
+        let node = (self.node(node).units > units).then(|| self.split(node, units))?;
+        let Node { address, units, .. } = *self.node(node);
+        Some(Block {
+            address,
+            units,
+            node,
+        })
     }
 
     /// Cuts a node down to `units`, and returns an allocated node for the rest.

@@ -11,6 +11,7 @@ pub mod host;
 pub mod quota;
 mod raw_use;
 pub mod scatter;
+pub mod slow;
 mod span;
 mod staging;
 pub mod streams;
@@ -25,6 +26,7 @@ pub use span::Span;
 pub fn tidy() {
     crate::cuda::holds::release_finished();
     device::tidy();
+    slow::run_pending();
     host::pageable::tidy();
     threads::tidy();
 }

@@ -4,6 +4,7 @@
 //! runs, and a buffer that is closed meanwhile joins the work that it overlaps.
 
 use super::buffer::Buffer;
+use crate::cuda::Stream;
 use crate::handle::Ref;
 use parking_lot::Mutex;
 use std::ops::Range;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Weak};
 /// Holds the buffers that are closed while it lives and that overlap its ranges.
 pub struct RawUse {
     ranges: Vec<Range<usize>>,
+    stream: Arc<Stream>,
     held: Mutex<Vec<Ref<Buffer>>>,
 }
 
@@ -21,9 +23,10 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 impl RawUse {
     /// `ranges` must be sorted and must not overlap.
-    pub fn new(ranges: Vec<Range<usize>>) -> Arc<Self> {
+    pub fn new(ranges: Vec<Range<usize>>, stream: &Arc<Stream>) -> Arc<Self> {
         let raw_use = Arc::new(Self {
             ranges,
+            stream: stream.clone(),
             held: Mutex::default(),
         });
         let mut active = ACTIVE.lock();
@@ -52,7 +55,10 @@ pub fn hold_if_used(buffer: &Ref<Buffer>) {
 fn join_overlapping(buffer: &Ref<Buffer>) {
     let (start, end) = (buffer.address(), buffer.address() + buffer.len());
     let active: Vec<_> = ACTIVE.lock().iter().filter_map(Weak::upgrade).collect();
-    for raw_use in active {
+    for raw_use in active
+        .iter()
+        .filter(|raw_use| buffer.needs_hold_on(&raw_use.stream))
+    {
         let next = raw_use.ranges.partition_point(|range| range.end <= start);
         if raw_use
             .ranges

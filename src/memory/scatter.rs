@@ -35,7 +35,7 @@ pub fn copy_many(mut copies: Vec<Piece>, stream: Handle) -> Result<()> {
     let ranges = sorted_ranges(&copies)?;
     let visible = stream.device().run(|| check_ranges(&ranges))?;
     let (merged, independent) = merge(&ranges);
-    let raw_use = RawUse::new(merged);
+    let raw_use = RawUse::new(merged, &stream);
     let gather = visible && independent && copies.len() >= FEWEST_TO_GATHER;
     let queued = enqueue(&copies, gather, &stream);
     holds::keep(&stream, raw_use).and(queued)

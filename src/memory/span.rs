@@ -3,7 +3,7 @@
 use super::Region;
 use super::buffer::{BUFFERS, Buffer, Owner};
 use super::host::mapping::MappedFile;
-use crate::cuda::{self, Event};
+use crate::cuda::{self, Event, Stream};
 use crate::handle::{Handle, Ref};
 use crate::{Error, Kind, Result};
 use std::sync::Arc;
@@ -41,7 +41,7 @@ impl Span {
     #[cold]
     fn check_present(&self) -> Result<()> {
         match self.buffer.owner() {
-            Owner::File(_) => MappedFile::check_present(self.address + self.length - 1),
+            Owner::File(_) => MappedFile::populate(self.address, self.length, false),
             Owner::Nobody { on_device: true } => known_range(self.address, self.length).map(drop),
             _ => Ok(()),
         }
@@ -67,13 +67,16 @@ impl Span {
         self.buffer.is_device()
     }
 
-    /// Fails for a file that is mapped read-only.
+    /// Fails for a file that is mapped read-only, or that its disk has no room for.
     #[inline]
     pub fn writable(&self) -> Result<()> {
         match self.buffer.owner() {
             Owner::File(file) if !file.writable => Err(Error::argument(
                 "the buffer is a file that is mapped read-only",
             )),
+            Owner::File(_) if self.length > 0 => {
+                MappedFile::populate(self.address, self.length, true)
+            }
             _ => Ok(()),
         }
     }
@@ -85,6 +88,11 @@ impl Span {
             Owner::Pinned(lease) => Some(lease.region()),
             _ => None,
         }
+    }
+
+    /// Whether work on `stream` has to hold it.
+    pub(super) fn needs_hold_on(&self, stream: &Stream) -> bool {
+        self.buffer.needs_hold_on(stream)
     }
 
     /// Whether it is host memory of ours that CUDA cannot reach directly.

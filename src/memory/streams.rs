@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub static STREAMS: Table<Arc<Stream>> = Table::new("stream");
 pub static EVENTS: Table<Event> = Table::new("event");
+/// Stands for the legacy stream, whichever the default is.
+const LEGACY: Handle = Handle(1);
 static DEFAULT_IS_LEGACY: AtomicBool = AtomicBool::new(false);
 
 /// Chooses what [`Handle::NONE`] stands for, before any stream is used.
@@ -28,6 +30,7 @@ pub fn default_on(device: &'static Device) -> Result<Arc<Stream>> {
 pub fn resolve(stream: Handle) -> Result<Arc<Stream>> {
     match stream {
         Handle::NONE => default_on(cuda::bind()?),
+        LEGACY => Stream::legacy(cuda::bind()?),
         _ => Ok(Arc::clone(&*STREAMS.get(stream)?)),
     }
 }
@@ -42,6 +45,7 @@ pub fn close(stream: Handle) -> Result<()> {
 /// Runs a wait. The driver shrinks its pools to their thresholds during waits, so cached blocks
 /// beyond those go back first; what finished copies held goes back afterwards.
 pub fn synchronize(wait: impl Fn() -> Result<()>, only: Option<&Stream>) -> Result<()> {
+    holds::release_batched();
     device::shed_excess();
     wait()?;
     match only {
@@ -58,7 +62,7 @@ pub fn synchronize_stream(stream: &Stream) -> Result<()> {
 pub fn synchronize_device() -> Result<()> {
     let device = cuda::bind()?;
     // The second wait releases what could only be freed once the device was idle.
-    device.synchronize()?;
-    holds::release_finished();
+    holds::release_all(device)?;
+    super::slow::run_pending();
     synchronize(|| device.synchronize(), None)
 }

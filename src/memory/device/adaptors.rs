@@ -1,7 +1,7 @@
 //! What adaptors have in common, and the limiting one.
 
 use super::{Figures, Lane, Resource};
-use crate::cuda::{Device, Stream};
+use crate::cuda::{Device, Stream, holds};
 use crate::memory::block::Block;
 use crate::memory::quota::Quota;
 use crate::{Error, Result};
@@ -15,6 +15,9 @@ pub trait Adaptor: Send + Sync + 'static {
     fn uncharge(&self, _address: usize, _size: usize, _stream: &Stream) -> Result<()> {
         Ok(())
     }
+
+    /// The block has gone back. This runs no user code.
+    fn release(&self, _size: usize) {}
 
     fn limit(&self) -> usize {
         usize::MAX
@@ -82,6 +85,11 @@ impl<A: Adaptor> Lane for AdaptedLane<A> {
 
     fn release(&self, block: Block, size: usize) {
         self.inner.release(block, size);
+        self.resource.adaptor.release(size);
+    }
+
+    fn trim(&self, block: Block, size: usize) -> u32 {
+        self.inner.trim(block, size)
     }
 }
 
@@ -112,9 +120,18 @@ impl Limiter {
 }
 
 impl Adaptor for Limiter {
-    fn allocate(&self, size: usize, _: &Stream, inner: &dyn Lane) -> Result<Block> {
+    fn allocate(&self, size: usize, stream: &Stream, inner: &dyn Lane) -> Result<Block> {
         let charge = self.charge_for(size);
-        if !self.quota.charge(charge) {
+        let granted = || self.quota.charge(charge);
+        // Closed buffers count until their copies end, so those are worth waiting for.
+        let after_holds = || {
+            holds::release_finished();
+            Ok::<_, Error>(
+                granted()
+                    || holds::any() && holds::release_all(stream.device()).map(|()| granted())?,
+            )
+        };
+        if !granted() && !after_holds()? {
             return Err(Error::out_of_memory(
                 "the request would pass the resource's limit",
             ));
@@ -124,9 +141,8 @@ impl Adaptor for Limiter {
             .inspect_err(|_| self.quota.refund(charge))
     }
 
-    fn uncharge(&self, _: usize, size: usize, _: &Stream) -> Result<()> {
+    fn release(&self, size: usize) {
         self.quota.refund(self.charge_for(size));
-        Ok(())
     }
 
     fn limit(&self) -> usize {

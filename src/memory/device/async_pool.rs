@@ -172,6 +172,11 @@ impl Store for PoolStore {
         self.threshold.load(Relaxed)
     }
 
+    /// What a live block wastes cannot be taken back, so a maximum would be reached early.
+    fn tolerates_slack(&self) -> bool {
+        self.maximum == 0
+    }
+
     fn is_overgrown(&self) -> bool {
         self.reserved()
             .is_some_and(|reserved| reserved > self.cache_below())

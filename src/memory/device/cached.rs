@@ -8,6 +8,7 @@ use crate::cuda::{Device, Stream, holds};
 use crate::memory::block::{Block, UNIT, units_for};
 use crate::memory::cache::{BlockCache, FAR, SAME};
 use crate::memory::gauge::Gauge;
+use crate::memory::slow;
 use crate::memory::threads::own_seat;
 use crate::{Kind, Result};
 use crossbeam_utils::CachePadded;
@@ -47,6 +48,18 @@ pub trait Store: Send + Sync + 'static {
 
     /// Gives idle memory back to the device, for another store's sake.
     fn shrink(&self) {}
+
+    /// Whether a cache may serve a request with a larger block.
+    fn tolerates_slack(&self) -> bool {
+        true
+    }
+
+    /// Cuts a live block down to `units` and returns the rest, if blocks can be cut.
+    fn split(&self, _block: Block, _units: u32) -> Option<Block> {
+        None
+    }
+
+    fn before_last_try(&self) {}
 
     fn after_failure(&self) {}
 }
@@ -186,15 +199,17 @@ impl<S: Store> Cached<S> {
         if exhausted(&block) {
             holds::release_finished();
             self.flush(true);
+            slow::run_pending();
             block = self.store.take(units, stream);
         }
         if exhausted(&block) {
-            device.synchronize()?;
-            holds::release_finished();
+            holds::release_all(device)?;
             self.flush(true);
+            self.store.before_last_try();
             neighbours()
                 .iter()
                 .for_each(|neighbour| neighbour.make_room(device));
+            slow::run_pending();
             block = self
                 .store
                 .take(units, stream)
@@ -278,13 +293,16 @@ fn slack_of(block: Block, size: usize) -> isize {
 
 impl Stock {
     #[inline]
-    fn take(&mut self, units: u32, slack_limit: usize) -> Option<Block> {
+    fn take(&mut self, units: u32, slack_limit: Option<usize>) -> Option<Block> {
+        self.idle_rounds = 0;
+        let Some(slack_limit) = slack_limit else {
+            return self.cache.take_exact(units);
+        };
         let reach = if self.slack + units as isize * UNIT as isize <= slack_limit as isize {
             FAR
         } else {
             SAME
         };
-        self.idle_rounds = 0;
         let block = self.cache.take(units, reach)?;
         self.slack += slack_of(block, units as usize * UNIT);
         Some(block)
@@ -351,6 +369,7 @@ impl<S: Store> Lane for CachedLane<S> {
     #[inline]
     fn allocate(&self, size: usize) -> Result<Block> {
         let (units, slack_limit, seat) = (units_for(size)?, self.share(SLACK_PART), own_seat());
+        let slack_limit = self.resource.store.tolerates_slack().then_some(slack_limit);
         if self.taker.load(Relaxed) != seat {
             self.taker.store(seat, Relaxed);
         }
@@ -385,6 +404,16 @@ impl<S: Store> Lane for CachedLane<S> {
         if must_not_cache || stock.cache.exceeds(self.share(CACHE_PART)) {
             self.evict(&mut stock.cache);
         }
+    }
+
+    fn trim(&self, block: Block, size: usize) -> u32 {
+        let units = size.div_ceil(UNIT) as u32;
+        let Some(rest) = self.resource.store.split(block, units) else {
+            return block.units;
+        };
+        self.stock.lock().slack -= rest.bytes() as isize;
+        self.resource.give_back(&[rest], &self.stream);
+        units
     }
 }
 

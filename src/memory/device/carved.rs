@@ -7,11 +7,14 @@ use super::cached::{Cached, Store};
 use super::{Lane, Resource};
 use crate::cuda::{Device, Event, Stream};
 use crate::memory::block::{Block, MAX_BYTES, UNIT, units_for};
+use crate::memory::cache::FREES_BEFORE_CACHING;
 use crate::memory::heap::Heap;
+use crate::memory::slow;
 use crate::{Error, Kind, Result};
 use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const DUMP_FILE: &str = "rmm_arena_memory_dump.log";
 
@@ -21,6 +24,8 @@ pub struct Carved {
     upstream_stream: Arc<Stream>,
     maximum: usize,
     dump_on_failure: bool,
+    /// Since the pool last ran out of room.
+    frees: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -53,6 +58,7 @@ pub fn new(
         upstream_stream,
         maximum: maximum.min(MAX_BYTES).next_multiple_of(UNIT),
         dump_on_failure,
+        frees: AtomicUsize::new(0),
         state: Mutex::default(),
     };
     // Nothing is to be cached upstream for this stream.
@@ -164,6 +170,9 @@ impl Store for Carved {
     }
 
     fn give(&self, blocks: &[Block], stream: &Stream) -> Result<()> {
+        if self.frees.load(Relaxed) < FREES_BEFORE_CACHING {
+            self.frees.fetch_add(1, Relaxed);
+        }
         let event = Event::after_pending(stream)?;
         let mut state = self.state.lock();
         match event {
@@ -185,10 +194,24 @@ impl Store for Carved {
         Some(self.maximum)
     }
 
-    /// A crowded pool needs every block merged, and placed exactly.
+    /// A crowded pool needs every block merged and placed exactly, and a quiet one can afford that.
     #[inline]
     fn cache_below(&self) -> usize {
-        self.maximum / 2
+        if self.frees.load(Relaxed) < FREES_BEFORE_CACHING {
+            0
+        } else {
+            self.maximum / 2
+        }
+    }
+
+    fn split(&self, block: Block, units: u32) -> Option<Block> {
+        self.state.lock().heap.split_off(block.node, units)
+    }
+
+    fn before_last_try(&self) {
+        if self.frees.swap(0, Relaxed) >= FREES_BEFORE_CACHING {
+            super::registry::trim_live_blocks();
+        }
     }
 
     fn after_failure(&self) {
@@ -208,21 +231,19 @@ impl Store for Carved {
 
 impl Drop for Carved {
     fn drop(&mut self) {
-        let state = self.state.get_mut();
-        state.merge_early();
-        let ordered = state
-            .unfinished
-            .iter()
-            .try_for_each(|event| self.upstream_stream.wait_for(event));
-        for (chunk, size) in state.chunks.drain(..) {
-            if let Err(cause) = self
-                .upstream
-                .uncharge(chunk.address, size)
-                .and(ordered.clone())
-            {
-                tracing::error!("while closing a pool: {cause}");
+        let mut state = std::mem::take(self.state.get_mut());
+        let (upstream, stream) = (self.upstream.clone(), self.upstream_stream.clone());
+        slow::later(move || {
+            state.merge_early();
+            let mut result = state
+                .unfinished
+                .iter()
+                .try_for_each(|event| stream.wait_for(event));
+            for (chunk, size) in state.chunks {
+                result = result.and(upstream.uncharge(chunk.address, size));
+                upstream.release(chunk, size);
             }
-            self.upstream.release(chunk, size);
-        }
+            result
+        });
     }
 }

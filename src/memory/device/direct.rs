@@ -5,6 +5,7 @@ use crate::cuda::{self, Device, Stream};
 use crate::handle::{Handle, Ref};
 use crate::memory::block::{Block, UNIT};
 use crate::memory::buffer::{BUFFERS, Buffer, Owner};
+use crate::memory::slow;
 use crate::memory::span::known_range;
 use crate::{Error, Result};
 use std::sync::Arc;
@@ -34,10 +35,11 @@ impl Store for Direct {
 
     /// The driver itself waits for the work that may use such memory.
     fn give(&self, blocks: &[Block], _: &Stream) -> Result<()> {
-        blocks
-            .iter()
-            .map(|block| cuda::memory::free(self.device, block.address))
-            .fold(Ok(()), Result::and)
+        for &Block { address, .. } in blocks {
+            let device = self.device;
+            slow::later(move || cuda::memory::free(device, address));
+        }
+        Ok(())
     }
 }
 
@@ -63,11 +65,7 @@ pub fn take_over(address: usize, size: usize, stream: Arc<Stream>) -> Result<Han
                 "{address:#x} is not the start of a device allocation"
             )));
         }
-        if BUFFERS
-            .handles()
-            .filter_map(|handle| BUFFERS.get(handle).ok())
-            .any(ours)
-        {
+        if BUFFERS.open().any(ours) {
             return Err(Error::argument(format!(
                 "another buffer already owns {address:#x}"
             )));

@@ -48,6 +48,11 @@ pub trait Lane: Send + Sync {
 
     /// The second half, when no copy or transfer needs the block. It runs no user code.
     fn release(&self, block: Block, size: usize);
+
+    /// Frees what a live block has beyond `size`, if that is possible, and returns its units.
+    fn trim(&self, block: Block, _size: usize) -> u32 {
+        block.units
+    }
 }
 
 /// What an out-of-memory error reports.

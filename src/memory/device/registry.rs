@@ -5,18 +5,20 @@ use crate::cuda::{self, Stream};
 use crate::handle::{Handle, Table};
 use crate::memory::block::Block;
 use crate::memory::buffer::{BUFFERS, Buffer, Owner};
-use crate::memory::streams;
+use crate::memory::{slow, streams};
 use crate::{Error, Kind, Result};
 use parking_lot::Mutex;
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
 static RESOURCES: Table<Arc<Opened>> = Table::new("memory resource");
 static CURRENT: Mutex<Option<Arc<Opened>>> = Mutex::new(None);
+/// For each device that has needed one, what serves while there is no current resource.
+static STAND_INS: Mutex<Vec<Arc<Opened>>> = Mutex::new(Vec::new());
 /// Rises whenever a resource handle may come to mean something else.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
 
@@ -38,7 +40,8 @@ pub struct Tap {
 /// A buffer's claim on a block.
 pub struct Lease {
     tap: Arc<Tap>,
-    units: u32,
+    /// More than the buffer needs if the block came from a cache.
+    units: AtomicU32,
     node: u32,
 }
 
@@ -59,7 +62,7 @@ impl Lease {
 
     #[inline]
     pub fn release(&self, address: usize, size: usize) {
-        let Self { units, node, .. } = *self;
+        let (units, node) = (self.units.load(Acquire), self.node);
         self.tap.lane.release(
             Block {
                 address,
@@ -168,7 +171,7 @@ impl Tap {
                 size,
                 Owner::Device(Lease {
                     tap: self,
-                    units,
+                    units: AtomicU32::new(units),
                     node,
                 }),
             )
@@ -180,12 +183,24 @@ pub fn open(resource: Arc<dyn Resource>) -> Handle {
     RESOURCES.insert(Opened::new(resource))
 }
 
+fn stand_in() -> Result<Arc<Opened>> {
+    let device = cuda::bind()?;
+    let mut all = STAND_INS.lock();
+    if let Some(found) = all
+        .iter()
+        .find(|opened| std::ptr::eq(opened.resource.device(), device))
+    {
+        return Ok(found.clone());
+    }
+    let opened = Opened::new(direct::new(device, false)?);
+    all.push(opened.clone());
+    Ok(opened)
+}
+
 /// The resource with this handle; for [`Handle::NONE`], the current one.
 pub fn lookup(resource: Handle) -> Result<Arc<Opened>> {
     match resource {
-        Handle::NONE => {
-            current().map_or_else(|| Ok(Opened::new(direct::new(cuda::bind()?, false)?)), Ok)
-        }
+        Handle::NONE => current().map_or_else(stand_in, Ok),
         _ => Ok(Arc::clone(&*RESOURCES.get(resource)?)),
     }
 }
@@ -195,6 +210,8 @@ pub fn close(resource: Handle) -> Result<()> {
     let opened = RESOURCES.remove(resource)?;
     EPOCH.fetch_add(1, Release);
     opened.resource.close();
+    drop(opened);
+    slow::run_pending();
     Ok(())
 }
 
@@ -208,8 +225,10 @@ pub fn set_current(resource: Handle) -> Result<()> {
         .then(|| lookup(resource))
         .transpose()?;
     cuda::fix_device(opened.as_ref().map(|opened| opened.resource.device()));
-    let _previous = std::mem::replace(&mut *CURRENT.lock(), opened);
+    let previous = std::mem::replace(&mut *CURRENT.lock(), opened);
     EPOCH.fetch_add(1, Release);
+    drop(previous);
+    slow::run_pending();
     Ok(())
 }
 
@@ -221,15 +240,31 @@ pub fn tidy() {
 
 pub fn forget_retired_streams() {
     let open = RESOURCES.handles().filter_map(|handle| lookup(handle).ok());
+    let stand_ins = STAND_INS.lock().clone();
     open.chain(current())
+        .chain(stand_ins)
         .for_each(|opened| opened.drop_retired_taps());
+}
+
+/// Has every live block that is larger than its buffer give up the rest, where it can.
+pub(super) fn trim_live_blocks() {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _trimming = ONE_AT_A_TIME.lock();
+    for buffer in BUFFERS.open() {
+        if let Owner::Device(Lease { tap, units, node }) = buffer.owner() {
+            let block = Block {
+                address: buffer.address(),
+                units: units.load(Acquire),
+                node: *node,
+            };
+            units.store(tap.lane.trim(block, buffer.len()), Release);
+        }
+    }
 }
 
 /// How many open buffers came from a resource.
 pub fn live_buffers() -> usize {
-    let buffers = BUFFERS
-        .handles()
-        .filter_map(|handle| BUFFERS.get(handle).ok());
+    let buffers = BUFFERS.open();
     buffers
         .filter(|b| matches!(b.owner(), Owner::Device(lease) if lease.is_from_resource()))
         .count()
@@ -282,7 +317,7 @@ pub fn adopt(
     address: usize,
     size: usize,
     stream: Arc<Stream>,
-    free: impl Fn() -> Result<()> + Send + Sync + 'static,
+    free: impl Fn() -> Result<()> + Clone + Send + Sync + 'static,
 ) -> Handle {
     let tap = Arc::new(Tap {
         lane: Arc::new(Adopted(free)),
@@ -300,7 +335,7 @@ pub fn adopt(
 
 struct Adopted<F>(F);
 
-impl<F: Fn() -> Result<()> + Send + Sync> Lane for Adopted<F> {
+impl<F: Fn() -> Result<()> + Clone + Send + Sync + 'static> Lane for Adopted<F> {
     fn allocate(&self, _: usize) -> Result<Block> {
         Err(Error::state(
             "adopted memory has no resource to allocate from",
@@ -312,8 +347,6 @@ impl<F: Fn() -> Result<()> + Send + Sync> Lane for Adopted<F> {
     }
 
     fn release(&self, _: Block, _: usize) {
-        if let Err(cause) = self.0() {
-            tracing::error!("cannot free device memory: {cause}");
-        }
+        slow::later(self.0.clone());
     }
 }

@@ -17,8 +17,17 @@ pub const HUGE_PAGE: usize = 2 << 20;
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 
-/// Ranges that mappings have given up, in multiples of [`HUGE_PAGE`].
-static SPARE: LazyLock<Mutex<Heap>> = LazyLock::new(Mutex::default);
+/// A range only ever serves one purpose, so that a late write meets no read-only page, and a late
+/// write to memory no file.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Memory,
+    WritableFile,
+    ReadOnlyFile,
+}
+
+/// For each purpose, the ranges that mappings have given up, in multiples of [`HUGE_PAGE`].
+static SPARE: LazyLock<[Mutex<Heap>; 3]> = LazyLock::new(Default::default);
 
 pub fn page_size() -> usize {
     // SAFETY: this only reads a constant of the system.
@@ -62,16 +71,20 @@ pub fn reserve(size: usize) -> Result<usize> {
 }
 
 /// A range with its own pages or file behind it, which go when it is dropped.
-pub struct Mapping(Block);
+pub struct Mapping(Block, Purpose);
 
 impl Mapping {
     /// Zeroed, untouched memory of at least `size` bytes, aligned to a huge page.
     pub fn anonymous(size: usize) -> Result<Self> {
+        Self::new(size, Purpose::Memory)
+    }
+
+    fn new(size: usize, purpose: Purpose) -> Result<Self> {
         let units = units_for(size.max(1).next_multiple_of(HUGE_PAGE))?;
-        let mut spare = SPARE.lock();
+        let mut spare = SPARE[purpose as usize].lock();
         loop {
             if let Some(block) = spare.allocate(units) {
-                return Ok(Self(block));
+                return Ok(Self(block, purpose));
             }
             spare.add(reserve(units as usize * UNIT)?, units);
         }
@@ -91,7 +104,7 @@ impl Drop for Mapping {
         let flags = ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         // SAFETY: the range is ours, and is replaced in one step.
         match unsafe { map(self.address(), self.size(), READ_WRITE, flags, (-1, 0)) } {
-            Ok(_) => drop(SPARE.lock().free(self.0)),
+            Ok(_) => drop(SPARE[self.1 as usize].lock().free(self.0)),
             Err(cause) => tracing::error!("cannot release {} mapped bytes: {cause}", self.size()),
         }
     }
@@ -118,25 +131,24 @@ impl MappedFile {
             return Err(failed(io::Error::other(cause)));
         }
         let lead = offset as usize % page_size();
-        let mapping = Mapping::anonymous(lead + size)?;
-        let access = if writable {
-            READ_WRITE
-        } else {
-            libc::PROT_READ
+        let (access, purpose) = match writable {
+            true => (READ_WRITE, Purpose::WritableFile),
+            false => (libc::PROT_READ, Purpose::ReadOnlyFile),
         };
-        let flags = libc::MAP_SHARED | libc::MAP_FIXED;
+        let size = (lead + size).max(1);
+        let mapping = Mapping::new(size, purpose)?;
         let source = (file.as_raw_fd(), offset - lead as u64);
-        // SAFETY: the range is `mapping`'s, and nothing uses it yet.
+        // SAFETY: the kernel picks a free range, which then moves over `mapping`'s unused one. To
+        // map there directly would leave a hole if the file system refused.
         unsafe {
-            map(
-                mapping.address(),
-                (lead + size).max(1),
-                access,
-                flags,
-                source,
-            )
+            let first = map(0, size, access, libc::MAP_SHARED, source).map_err(failed)?;
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            if libc::mremap(first as _, size, size, flags, mapping.address()) == libc::MAP_FAILED {
+                let cause = io::Error::last_os_error();
+                libc::munmap(first as _, size);
+                return Err(failed(cause));
+            }
         }
-        .map_err(failed)?;
         Ok(Self {
             address: mapping.address() + lead,
             writable,
@@ -144,14 +156,20 @@ impl MappedFile {
         })
     }
 
-    /// Fails if the file has been cut short of `address`; touching it would raise SIGBUS.
-    /// Kernels before 5.14 cannot tell.
-    pub fn check_present(address: usize) -> Result<()> {
-        // SAFETY: this advice only reads the page in.
-        match unsafe { advise(address - address % page_size(), 1, libc::MADV_POPULATE_READ) } {
-            Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) => {
-                Err(Error::state("the mapped file has been truncated"))
-            }
+    /// Brings a range in, and fails where touching it would raise SIGBUS. Kernels before 5.14
+    /// cannot tell.
+    pub fn populate(address: usize, size: usize, for_writing: bool) -> Result<()> {
+        let advice = if for_writing {
+            libc::MADV_POPULATE_WRITE
+        } else {
+            libc::MADV_POPULATE_READ
+        };
+        let lead = address % page_size();
+        // SAFETY: neither advice changes data.
+        match unsafe { advise(address - lead, lead + size, advice) } {
+            Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) => Err(Error::state(
+                "the mapped file has been truncated, or its disk is full or failing",
+            )),
             _ => Ok(()),
         }
     }

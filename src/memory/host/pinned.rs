@@ -12,7 +12,7 @@ use crate::cuda::holds;
 use crate::handle::{Handle, Table};
 use crate::memory::block::{Block, UNIT, units_for};
 use crate::memory::buffer::{BUFFERS, Buffer, Owner};
-use crate::memory::cache::NEAR;
+use crate::memory::cache::{FREES_BEFORE_CACHING, NEAR};
 use crate::memory::gauge::Gauge;
 use crate::memory::heap::Heap;
 use crate::{Error, Result};
@@ -26,9 +26,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 pub static POOLS: Table<Arc<PinnedPool>> = Table::new("pinned pool");
-
-/// Frees before caches start, on top of a few for each block: stopping them visits every block.
-const FREES_BEFORE_CACHING: usize = 4096;
 
 /// A fixed pool of pinned memory. Any thread may use it. Closing or dropping it ends allocation;
 /// the memory goes when its last buffer does.
@@ -308,6 +305,7 @@ impl Core {
             && free > self.size / 2
             && state.waiters == 0
         {
+            // A few more frees for each block, since stopping the caches visits every block.
             self.caches.try_start();
         }
     }
@@ -328,16 +326,14 @@ impl Core {
     }
 
     fn trim_live_blocks(&self) {
-        for buffer in BUFFERS
-            .handles()
-            .filter_map(|handle| BUFFERS.get(handle).ok())
-        {
+        for buffer in BUFFERS.open() {
             if let Owner::Pinned(lease) = buffer.owner()
                 && std::ptr::eq(&*lease.backing().core, self)
             {
                 let needed = buffer.len().div_ceil(UNIT) as u32;
                 if lease.units.swap(needed, Relaxed) > needed {
-                    self.state.lock().heap.shrink(lease.node, needed);
+                    let rest = self.state.lock().heap.split_off(lease.node, needed);
+                    self.free(rest.as_slice());
                 }
             }
         }

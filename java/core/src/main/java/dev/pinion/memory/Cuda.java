@@ -13,7 +13,7 @@ import org.jspecify.annotations.Nullable;
 public class Cuda {
   /**
    * The calling thread's own stream, or with {@code -Dpinion.default-stream=legacy} the one that
-   * all threads share. Closing it does nothing.
+   * all threads share. Virtual threads always get the latter. Closing it does nothing.
    */
   public static final Stream DEFAULT_STREAM = new Stream();
 
@@ -24,12 +24,16 @@ public class Cuda {
    * open. Any thread may use it; after closing, use is an {@link IllegalStateException}.
    */
   public static final class Stream implements AutoCloseable {
+    private static final long LEGACY = 1;
+    private static final long PER_THREAD = 2;
+    private static final boolean HAS_VIRTUAL_THREADS = Runtime.version().feature() >= 21;
+
     private final @Nullable NativeHandle handle;
     private final long raw;
 
     private Stream() {
       handle = null;
-      raw = Settings.LEGACY_DEFAULT_STREAM ? 1 : 2;
+      raw = Settings.LEGACY_DEFAULT_STREAM ? LEGACY : PER_THREAD;
     }
 
     /** Creates a stream; a non-blocking one does not take turns with the legacy stream. */
@@ -40,11 +44,17 @@ public class Cuda {
     }
 
     static long handleOf(@Nullable Stream stream) {
-      return stream != null ? stream.handle() : 0;
+      return (stream != null ? stream : DEFAULT_STREAM).handle();
+    }
+
+    /** A virtual thread moves between carriers, so it cannot use a carrier's stream. */
+    private static boolean onVirtualThread() {
+      return HAS_VIRTUAL_THREADS
+          && Thread.currentThread().getClass().getName().equals("java.lang.VirtualThread");
     }
 
     long handle() {
-      return handle != null ? handle.value : 0;
+      return handle != null ? handle.value : onVirtualThread() ? LEGACY : 0;
     }
 
     /** Returns the {@code cudaStream_t}. */
@@ -52,7 +62,7 @@ public class Cuda {
       if (handle != null && handle.isClean()) {
         throw new IllegalStateException("the stream is closed");
       }
-      return raw;
+      return handle == null && onVirtualThread() ? LEGACY : raw;
     }
 
     /** Makes later work on this stream wait for the event. */
@@ -259,7 +269,7 @@ public class Cuda {
     if (address == 0) {
       throw new NullPointerException("the address to fill is 0");
     }
-    NativeCuda.fill(address, value, count, wait);
+    NativeCuda.fill(address, value, count, DEFAULT_STREAM.handle(), wait);
   }
 
   /**

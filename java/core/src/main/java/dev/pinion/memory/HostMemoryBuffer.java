@@ -8,6 +8,7 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel.MapMode;
 import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Pinned or pageable host memory, or a mapped file. Values are in native byte order, at any offset.
@@ -29,9 +30,10 @@ public class HostMemoryBuffer extends MemoryBuffer {
     void run(ByteBuffer bytes, int arrayIndex, int count);
   }
 
-  HostMemoryBuffer(long handle) {
+  /** Owns a native buffer, from a pool that has these windows or needs none. */
+  HostMemoryBuffer(long handle, Windows.@Nullable Anchored windows) {
     super(handle);
-    window = Windows.own(address);
+    window = windows != null ? windows.at(address) : Windows.shared(address);
     near = (int) Math.min(length, Windows.REACH);
   }
 
@@ -44,6 +46,17 @@ public class HostMemoryBuffer extends MemoryBuffer {
             ? parent.window
             : like(parent.window, Windows.view(address - index, Integer.MAX_VALUE, parent.window));
     near = (int) Math.min(length, Windows.REACH);
+  }
+
+  /** Owns a native buffer of any origin, with its anchor or 0. */
+  static HostMemoryBuffer adopt(long handle, long anchor) {
+    HostMemoryBuffer buffer = new HostMemoryBuffer(handle, null);
+    if (anchor != 0) {
+      // A pool watches its own memory.
+      buffer.window =
+          Windows.anchored(buffer.address, anchor, buffer.isPinned() ? 0 : buffer.length);
+    }
+    return buffer;
   }
 
   /** Allocates from the installed allocator, pinned if that is preferred and possible. */
@@ -62,7 +75,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
    * @throws OutOfMemoryError if the system or the limit of {@link PageableMemory} refuses
    */
   public static HostMemoryBuffer allocateRaw(long bytes) {
-    return new HostMemoryBuffer(NativeBuffers.allocatePageable(bytes));
+    return new HostMemoryBuffer(NativeBuffers.allocatePageable(bytes), null);
   }
 
   /**
@@ -77,7 +90,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
     }
     boolean writable = mode == MapMode.READ_WRITE;
     HostMemoryBuffer buffer =
-        new HostMemoryBuffer(NativeBuffers.mapFile(path.getPath(), writable, offset, length));
+        new HostMemoryBuffer(NativeBuffers.mapFile(path.getPath(), writable, offset, length), null);
     if (!writable) {
       buffer.window = Windows.ordered(buffer.window.asReadOnlyBuffer());
     }
@@ -93,7 +106,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
   final void invalidate() {
     super.invalidate();
     near = 0;
-    window = Windows.NONE;
+    window = Windows.CLOSED;
   }
 
   /** It compares ints, because those are the checks that the JIT can take out of a loop. */

@@ -29,9 +29,10 @@ public abstract class MemoryBuffer implements AutoCloseable {
 
         @Override
         public MemoryBuffer adopt(long handle) {
-          return NativeBuffers.isDevice(handle)
+          long anchor = NativeBuffers.anchorOrKind(handle);
+          return anchor < 0
               ? new DeviceMemoryBuffer(handle)
-              : new HostMemoryBuffer(handle);
+              : HostMemoryBuffer.adopt(handle, anchor);
         }
       };
 
@@ -325,6 +326,11 @@ public abstract class MemoryBuffer implements AutoCloseable {
     if (cleaner != null) {
       cleaner.clean(false);
     }
+  }
+
+  /** Whether the memory is freed by Pinion, rather than by a subclass or by someone else. */
+  final boolean ownsItsEntry() {
+    return cleaner == null && isCounted();
   }
 
   /** A view is open at a count of 0, and stays so. */

@@ -96,7 +96,8 @@ final class NativeBuffer extends MemoryCleaner.Watch {
     Object buffer = get();
     synchronized (buffer != null ? buffer : this) {
       boolean open = page(handle).owners[slot(handle)] == this;
-      if (!open || onlyDevice && !NativeBuffers.isDevice(handle)) {
+      boolean borrowed = buffer instanceof MemoryBuffer live && !live.ownsItsEntry();
+      if (!open || borrowed || onlyDevice && !NativeBuffers.isDevice(handle)) {
         return;
       }
       String kind =

@@ -23,6 +23,12 @@ final class NativeBuffers {
 
   static native boolean isDevice(long buffer);
 
+  static native long anchorOrKind(long buffer);
+
+  static native boolean isLastOwner(long anchor);
+
+  static native void dropAnchor(long anchor);
+
   static native boolean isPinned(long buffer);
 
   static native long allocatePageable(long size);

@@ -41,7 +41,7 @@ final class NativeCuda {
 
   static native void profile(boolean on);
 
-  static native void fill(long address, int value, long size, boolean wait);
+  static native void fill(long address, int value, long size, long stream, boolean wait);
 
   static native void copyMany(long[] to, long[] from, long[] sizes, long stream);
 

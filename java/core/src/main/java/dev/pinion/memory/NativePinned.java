@@ -31,8 +31,4 @@ final class NativePinned {
   static native void freeOwn(long address);
 
   static native long anchor(long pool);
-
-  static native boolean isLastOwner(long anchor);
-
-  static native void dropAnchor(long anchor);
 }

@@ -19,6 +19,9 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
   private final long size;
   private final boolean cudaPinned;
 
+  /** Those of a driver-allocated pool, until it is closed. They are read before allocating. */
+  private volatile Windows.@Nullable Anchored windows;
+
   /**
    * A pool's use at one moment, in bytes.
    *
@@ -82,25 +85,8 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
     long[] facts = NativePinned.describe(pool);
     size = facts[1];
     cudaPinned = facts[2] != 0;
-    Windows.Anchored windows = facts[3] != 0 ? Windows.anchor(pool, facts[0], size) : null;
-    handle = NativeHandle.own(this, "pinned pool", pool, new Closer(windows)::close);
-  }
-
-  /** Forgets the pool's windows, which a closed but reachable pool would otherwise keep. */
-  private static final class Closer {
-    private Windows.@Nullable Anchored windows;
-
-    Closer(Windows.@Nullable Anchored windows) {
-      this.windows = windows;
-    }
-
-    void close(long pool) {
-      NativePinned.close(pool);
-      if (windows != null) {
-        Windows.retire(windows);
-        windows = null;
-      }
-    }
+    windows = facts[3] != 0 ? Windows.ofPool(pool, facts[0], size) : null;
+    handle = NativeHandle.own(this, "pinned pool", pool, NativePinned::close);
   }
 
   /** Begins a pool of this many bytes, rounded up to a multiple of 256. */
@@ -118,9 +104,10 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
   }
 
   @Nullable HostMemoryBuffer tryAllocateIfOpen(long bytes) {
+    Windows.Anchored own = windows;
     long buffer = NativePinned.tryAllocate(handle.value, bytes);
     Reference.reachabilityFence(this);
-    return buffer > 0 ? new HostMemoryBuffer(buffer) : null;
+    return buffer > 0 ? new HostMemoryBuffer(buffer, own) : null;
   }
 
   /**
@@ -130,6 +117,7 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
    */
   public @Nullable HostMemoryBuffer tryAllocate(long bytes, Duration timeout)
       throws InterruptedException {
+    Windows.Anchored own = windows;
     long[] buffer = {0};
     Polling.until(
         timeout,
@@ -139,7 +127,7 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
           return buffer[0] != 0 || bytes > size;
         });
     Reference.reachabilityFence(this);
-    return buffer[0] != 0 ? new HostMemoryBuffer(buffer[0]) : null;
+    return buffer[0] != 0 ? new HostMemoryBuffer(buffer[0], own) : null;
   }
 
   /** Allocates from this pool if that is preferred and there is room, else pageable memory. */
@@ -178,7 +166,8 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
 
   /** Ends allocation, and fails the calls that wait for room. Closing again does nothing. */
   @Override
-  public void close() {
+  public synchronized void close() {
     handle.clean(false);
+    windows = null;
   }
 }

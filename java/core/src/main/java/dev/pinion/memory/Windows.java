@@ -7,9 +7,7 @@ import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.CopyOnWriteArrayList;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -18,9 +16,9 @@ import org.jspecify.annotations.Nullable;
  * <p>A window starts at each whole GiB and is almost 2 GiB long, so any range of under 1 GiB lies
  * inside the window of its first byte. Buffers share windows, which makes them cheap to create.
  *
- * <p>Pinion never unmaps its host memory, so a window is always safe to touch. The exception is a
- * pool that the CUDA driver allocated. It has windows of its own, which keep its memory until they
- * are garbage-collected.
+ * <p>Pinion never unmaps its host memory, so a window is always safe to touch. The exception is
+ * memory that the CUDA driver or a transport allocated. It has windows of its own, which keep it
+ * until they are garbage-collected.
  */
 final class Windows {
   private static final int SHIFT = 30;
@@ -28,21 +26,34 @@ final class Windows {
   /** The longest range that is sure to fit its window. */
   static final int REACH = (1 << SHIFT) - 1;
 
-  static final ByteBuffer NONE = ByteBuffer.allocateDirect(0);
+  /** The window of a closed buffer. It is read-only, since the buffer's own may have been. */
+  static final ByteBuffer CLOSED = ByteBuffer.allocateDirect(0).asReadOnlyBuffer();
+
+  /**
+   * A collection is requested when windows alone keep this much; each range counts 1 MiB or more.
+   */
+  private static final long COLLECT_AT_BYTES = 64 << 20;
+
+  private static final long LEAST_WEIGHT = 1 << 20;
 
   private static final Map<Long, Window> SHARED = new ConcurrentHashMap<>();
   private static final @Nullable Window[] RECENT = new Window[256];
-  private static final List<Anchored> ANCHORED = new CopyOnWriteArrayList<>();
 
-  /** One anchor for each closed pool that its windows may still keep. */
-  private static final Set<Long> RETIRED = ConcurrentHashMap.newKeySet();
+  /** The weights of anchors whose memory is waiting, or soon may be, for a collection. */
+  private static final Map<Long, Long> WATCHED = new ConcurrentHashMap<>();
 
   private Windows() {}
 
   private record Window(long number, ByteBuffer bytes) {}
 
   /** The windows of a driver-allocated pool. */
-  record Anchored(long address, long size, long anchor, List<ByteBuffer> windows) {}
+  record Anchored(long start, List<ByteBuffer> windows) {
+    ByteBuffer at(long address) {
+      return address == 0
+          ? shared(0)
+          : windows.get((int) ((address >>> SHIFT) - (start >>> SHIFT)));
+    }
+  }
 
   /** Starts its thread only if it is needed. */
   private static final class Lazy {
@@ -52,18 +63,6 @@ final class Windows {
   /** Returns where an address lies in its window. */
   static int index(long address) {
     return (int) address & REACH;
-  }
-
-  /** Returns the window for a new buffer. */
-  static ByteBuffer own(long address) {
-    if (!ANCHORED.isEmpty()) {
-      for (Anchored pool : ANCHORED) {
-        if (address >= pool.address && address < pool.address + pool.size) {
-          return pool.windows.get((int) ((address >>> SHIFT) - (pool.address >>> SHIFT)));
-        }
-      }
-    }
-    return shared(address);
   }
 
   /** Returns a window that keeps no memory: the caller keeps its own window reachable. */
@@ -79,8 +78,11 @@ final class Windows {
   }
 
   private static ByteBuffer open(long number) {
-    // Only empty buffers have the address 0.
-    return number == 0 ? NONE : ordered(NativeBuffers.view(number << SHIFT, Integer.MAX_VALUE));
+    // JNI makes no view at the address 0, which only empty buffers have.
+    return ordered(
+        number == 0
+            ? ByteBuffer.allocateDirect(0)
+            : NativeBuffers.view(number << SHIFT, Integer.MAX_VALUE));
   }
 
   static ByteBuffer ordered(ByteBuffer bytes) {
@@ -94,29 +96,36 @@ final class Windows {
     return view;
   }
 
-  static Anchored anchor(long pool, long address, long size) {
+  /** Returns a window that has the anchor. Unless {@code size} is 0, its memory is watched. */
+  static ByteBuffer anchored(long address, long anchor, long size) {
+    ByteBuffer window = open(address >>> SHIFT);
+    if (size > 0) {
+      WATCHED.put(anchor, Math.max(size, LEAST_WEIGHT));
+    }
+    Lazy.CLEANER.register(
+        window,
+        () -> {
+          WATCHED.remove(anchor);
+          NativeBuffers.dropAnchor(anchor);
+        });
+    return window;
+  }
+
+  static Anchored ofPool(long pool, long address, long size) {
     ByteBuffer[] windows =
         new ByteBuffer[(int) (((address + size) >>> SHIFT) - (address >>> SHIFT)) + 1];
-    long[] anchors = new long[windows.length];
-    Arrays.setAll(anchors, i -> NativePinned.anchor(pool));
-    for (int i = 0; i < windows.length; i++) {
-      long anchor = anchors[i];
-      windows[i] = open((address >>> SHIFT) + i);
-      Lazy.CLEANER.register(windows[i], () -> NativePinned.dropAnchor(anchor));
-    }
-    Anchored anchored = new Anchored(address, size, anchors[0], List.of(windows));
-    ANCHORED.add(anchored);
-    return anchored;
+    Arrays.setAll(
+        windows,
+        i -> anchored(address + ((long) i << SHIFT), NativePinned.anchor(pool), i == 0 ? size : 0));
+    return new Anchored(address, List.of(windows));
   }
 
-  static void retire(Anchored pool) {
-    ANCHORED.removeIf(other -> other == pool);
-    RETIRED.add(pool.anchor);
-  }
-
-  /** Asks for one collection when only its windows keep a closed pool's memory. */
+  /** Asks for one collection when windows alone keep much memory. */
   static void tidy() {
-    if (RETIRED.removeIf(NativePinned::isLastOwner)) {
+    List<Long> idle = WATCHED.keySet().stream().filter(NativeBuffers::isLastOwner).toList();
+    if (idle.stream().mapToLong(anchor -> WATCHED.getOrDefault(anchor, 0L)).sum()
+        >= COLLECT_AT_BYTES) {
+      idle.forEach(WATCHED::remove);
       System.gc();
     }
   }

@@ -14,6 +14,8 @@ import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.pinion.ucx.Context;
+import dev.pinion.ucx.MemoryHandle;
 import java.io.ByteArrayInputStream;
 import java.io.EOFException;
 import java.io.File;
@@ -225,6 +227,31 @@ class HostMemoryBufferTest {
     ByteBuffer view = buffer.asByteBuffer().putLong(50 * MIB, 1);
     buffer.close();
     assertEquals(0, view.getLong(50 * MIB), "the pages went back to the system");
+  }
+
+  @Test
+  void aLateWriteMeetsNoReadOnlyPage(@TempDir Path folder) throws IOException {
+    File file = Files.write(folder.resolve("data"), new byte[4096]).toFile();
+    ByteBuffer view;
+    try (HostMemoryBuffer writable = HostMemoryBuffer.mapFile(file, MapMode.READ_WRITE, 0, 4096)) {
+      view = writable.asByteBuffer();
+    }
+    try (HostMemoryBuffer readOnly = HostMemoryBuffer.mapFile(file, MapMode.READ_ONLY, 0, 4096)) {
+      view.put(0, (byte) 1);
+      assertEquals(0, readOnly.getByte(0));
+    }
+  }
+
+  @Test
+  void aViewKeepsTransportMemoryMapped() throws InterruptedException {
+    ByteBuffer view;
+    try (Context context = Context.create();
+        MemoryHandle memory = context.allocate(8 * MIB)) {
+      view = ((HostMemoryBuffer) memory.buffer()).asByteBuffer().put(4 * MIB, (byte) 6);
+    }
+    System.gc();
+    Thread.sleep(200);
+    assertEquals(6, view.get(4 * MIB));
   }
 
   @Test

@@ -5,6 +5,7 @@ import static dev.pinion.memory.Checks.bufferOf;
 import static dev.pinion.memory.Checks.contents;
 import static dev.pinion.memory.Checks.eventually;
 import static dev.pinion.memory.Checks.inParallel;
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.CudaAsyncMemoryPool.HandleType;
@@ -15,6 +16,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.FutureTask;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -95,6 +97,16 @@ class ProcessTest {
                 .assertSuccess();
           }
         });
+  }
+
+  @Test
+  void onlyAVirtualThreadUsesTheLegacyStream() throws Exception {
+    assertEquals(2, Cuda.DEFAULT_STREAM.getStream());
+    if (Runtime.version().feature() >= 21) {
+      FutureTask<Long> stream = new FutureTask<>(Cuda.DEFAULT_STREAM::getStream);
+      Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, stream);
+      assertEquals(1, stream.get());
+    }
   }
 
   /** Prints what the settings came to. */

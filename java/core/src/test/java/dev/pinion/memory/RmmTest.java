@@ -1,5 +1,6 @@
 package dev.pinion.memory;
 
+import static dev.pinion.memory.Checks.GIB;
 import static dev.pinion.memory.Checks.MIB;
 import static dev.pinion.memory.Checks.contents;
 import static dev.pinion.memory.Checks.failsWith;
@@ -113,6 +114,20 @@ class RmmTest {
     }
   }
 
+  @ParameterizedTest
+  @ValueSource(ints = {1, 5000})
+  void cachesCostAPoolNoByte(int churn) {
+    Rmm.initialize(RmmAllocationMode.POOL, null, GIB);
+    for (int i = 0; i < churn; i++) {
+      Rmm.alloc(16 * MIB).close();
+    }
+    try (DeviceMemoryBuffer first = Rmm.alloc(9 * MIB);
+        DeviceMemoryBuffer rest = Rmm.alloc(GIB - 9 * MIB)) {
+      assertEquals(first.getAddress() + 9 * MIB, rest.getAddress());
+    }
+    Rmm.alloc(GIB).close();
+  }
+
   @Test
   void theScopedPeakStartsAtItsReset() {
     Rmm.initialize(ASYNC, null, MIB);
@@ -217,7 +232,10 @@ class RmmTest {
     DeviceMemoryBuffer open = Rmm.alloc(8);
     assertThrows(RmmException.class, () -> Rmm.shutdown(10, 50, TimeUnit.MILLISECONDS));
     assertTrue(Rmm.isInitialized());
+    DeviceMemoryBufferView view = new DeviceMemoryBufferView(open.getAddress(), 8);
+    contents(view);
     MemoryCleaner.cleanAllRmmBlockers();
+    view.close();
     assertThrows(IllegalStateException.class, () -> contents(open));
     open.close();
     Rmm.alloc(8).noWarnLeakExpected();

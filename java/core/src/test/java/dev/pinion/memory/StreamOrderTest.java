@@ -16,6 +16,12 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import dev.pinion.memory.CudaAsyncMemoryPool.Attribute;
 import dev.pinion.testing.RequiresGpu;
 import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -134,6 +140,68 @@ class StreamOrderTest {
           });
       other.sync();
       assertArrayEquals(DATA, contents(target));
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {1, 100})
+  void theClosingThreadsDefaultStreamCountsToo(int count) throws Throwable {
+    ExecutorService owner = Executors.newSingleThreadExecutor();
+    try (RmmDeviceMemoryResource resource = resource("cached")) {
+      Callable<List<DeviceMemoryBuffer>> allocate =
+          () ->
+              IntStream.range(0, count)
+                  .mapToObj(i -> resource.allocate(SIZE, Cuda.DEFAULT_STREAM))
+                  .toList();
+      List<DeviceMemoryBuffer> first = owner.submit(allocate).get();
+      Probe.whileStalled(
+          Cuda.DEFAULT_STREAM,
+          () -> {
+            first.forEach(DeviceMemoryBuffer::close);
+            List<DeviceMemoryBuffer> second = owner.submit(allocate).get();
+            second.forEach(DeviceMemoryBuffer::close);
+            assertEquals(
+                2 * count,
+                Stream.concat(first.stream(), second.stream())
+                    .map(MemoryBuffer::getAddress)
+                    .distinct()
+                    .count());
+          });
+      Cuda.deviceSynchronize();
+    } finally {
+      owner.shutdown();
+    }
+  }
+
+  @Test
+  void aBoundedWaitLeavesSlowFreesToOthers() throws Throwable {
+    try (Cuda.Stream busy = new Cuda.Stream(true);
+        Cuda.Stream copying = new Cuda.Stream(true);
+        CudaMemoryBuffer target = CudaMemoryBuffer.allocate(SIZE)) {
+      try (CudaMemoryBuffer source = CudaMemoryBuffer.allocate(SIZE)) {
+        target.copyFromDeviceBufferAsync(0, source, 0, SIZE, copying);
+      }
+      Probe.whileStalled(busy, () -> assertTrue(copying.sync(Duration.ofSeconds(5))));
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void queuedCopiesDoNotTakeAPoolPastItsLimit(boolean onOwnStream) {
+    CudaAsyncMemoryPool pool = new RmmCudaAsyncMemoryResource(64 * MIB, -1);
+    try (RmmDeviceMemoryResource limited = new RmmLimitingResourceAdaptor<>(pool, 64 * MIB, 256);
+        Cuda.Stream stream = new Cuda.Stream(true);
+        PinnedPool pinned = PinnedPool.builder(64 * MIB).build();
+        HostMemoryBuffer source = pinned.tryAllocate(64 * MIB)) {
+      for (int i = 0; i < 20; i++) {
+        try (DeviceMemoryBuffer buffer =
+            limited.allocate(64 * MIB, onOwnStream ? stream : Cuda.DEFAULT_STREAM)) {
+          Cuda.DEFAULT_STREAM.sync();
+          buffer.copyFromHostBufferAsync(source, stream);
+        }
+      }
+      stream.sync();
+      assertTrue(pool.getAttribute(Attribute.RESERVED_MEM_HIGH) <= 128 * MIB);
     }
   }
 
