@@ -101,7 +101,7 @@ proptest! {
 
     #[test]
     fn the_cache_loses_nothing_and_wastes_little(
-        (reach, most) in prop::sample::select(vec![(SAME, 1.07), (NEAR, 1.32), (FAR, 2.13)]),
+        (reach, most) in prop::sample::select(vec![(SAME, 1.07), (NEAR, 1.32), (FAR, 4.25)]),
         steps in prop::collection::vec((any::<bool>(), prop_oneof![any_size(), 1..=u32::MAX]), 1..400),
     ) {
         let (mut cache, mut inside) = (BlockCache::default(), Vec::new());
@@ -112,7 +112,7 @@ proptest! {
                 let again = cache.take(units, SAME);
                 prop_assert_eq!(again.as_ref(), inside.last());
                 cache.put(again.unwrap());
-            } else if let Some(block) = cache.take(units, reach) {
+            } else if let Some(block) = cache.take(units, reach).or_else(|| cache.search(units, false)) {
                 prop_assert!(block.units >= units && f64::from(block.units) < most * f64::from(units));
                 inside.remove(inside.iter().position(|&known| known == block).unwrap());
             }
@@ -123,6 +123,37 @@ proptest! {
         drained.sort_by_key(|block| block.address);
         prop_assert_eq!((drained, cache.bytes()), (inside, 0));
     }
+}
+
+#[test]
+fn a_bounded_cache_rarely_misses_on_large_blocks() {
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[0; 32]);
+    let (mut cache, mut live, mut drawn) = (BlockCache::default(), [None; 16], 0);
+    let mut misses = 0;
+    for round in 0..200_000 {
+        let slot = &mut live[random.next_u32() as usize % 16];
+        slot.take().inspect(|&block| cache.put(block));
+        while drawn > 4 << 30 {
+            drawn -= cache.evict().unwrap().bytes();
+        }
+        let units =
+            2f64.powf(12.0 + 8.0 * f64::from(random.next_u32()) / f64::from(u32::MAX)) as u32;
+        *slot = cache
+            .take(units, FAR)
+            .or_else(|| cache.search(units, false))
+            .or_else(|| {
+                drawn += units as usize * UNIT;
+                misses += u32::from(round >= 100_000);
+                Some(Block {
+                    units,
+                    ..Block::EMPTY
+                })
+            });
+    }
+    assert!(
+        misses < 50,
+        "{misses} of 100,000 requests of 1 to 256 MiB missed"
+    );
 }
 
 #[test]

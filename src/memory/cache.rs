@@ -5,12 +5,13 @@ use super::block::Block;
 /// Each power of two is split into `1 << SPLIT` bins.
 const SPLIT: u32 = 4;
 const BINS: usize = (33 - SPLIT as usize) << SPLIT;
-/// How many bins up a request looks: for a block of under 1.32, 2.13 or 1.07 times its size.
+/// How many bins up a request looks: for a block of under 1.32, 4.25 or 1.07 times its size.
 pub const NEAR: usize = 4;
-pub const FAR: usize = 16;
+pub const FAR: usize = 32;
 pub const SAME: usize = 0;
 /// A fixed pool places blocks exactly until it has seen this much churn.
 pub const FREES_BEFORE_CACHING: usize = 4096;
+const SEARCH_DEPTH: usize = 16;
 const MAX_BLOCKS: usize = 8192;
 const END: u32 = u32::MAX;
 
@@ -63,14 +64,27 @@ impl BlockCache {
             u128::from(self.occupied[own / 64 + 1]) << 64 | u128::from(self.occupied[own / 64]);
         // The smallest bins are one unit apart, so each is a large step.
         let reach = reach.min((units as usize * reach) >> SPLIT);
-        let candidates = (words >> (own % 64)) as u32 & ((2 << reach) - 2) | u32::from(own_fits);
+        let candidates = (words >> (own % 64)) as u64 & ((2 << reach) - 2) | u64::from(own_fits);
         (candidates != 0).then(|| self.pop(own + candidates.trailing_zeros() as usize))
     }
 
-    pub fn take_exact(&mut self, units: u32) -> Option<Block> {
+    /// The last look before a miss: an older block in the request's own bin, of which `take` sees
+    /// only the newest. With `exact`, only the same size will do.
+    #[cold]
+    pub fn search(&mut self, units: u32, exact: bool) -> Option<Block> {
         let bin = bin_of(units);
-        let newest = self.entries.get(self.first[bin] as usize)?;
-        (newest.0.units == units).then(|| self.pop(bin))
+        let mut index = self.first[bin];
+        for _ in 0..SEARCH_DEPTH {
+            let &(block, next) = self.entries.get(index as usize)?;
+            if block.units == units || block.units > units && !exact {
+                let newest = self.first[bin] as usize;
+                self.entries[index as usize].0 =
+                    std::mem::replace(&mut self.entries[newest].0, block);
+                return Some(self.pop(bin));
+            }
+            index = next;
+        }
+        None
     }
 
     /// Takes any block. The bins take turns, so sizes that are no longer asked for go too.

@@ -58,7 +58,9 @@ impl AsyncPool {
     }
 
     pub fn own(pool: MemoryPool, maximum: usize) -> Result<Arc<Self>> {
-        let threshold = AtomicUsize::new(pool.get(PoolAttribute::ReleaseThreshold)? as usize);
+        // An imported pool has no attributes, and allocates nothing.
+        let threshold = pool.get(PoolAttribute::ReleaseThreshold).unwrap_or(0);
+        let threshold = AtomicUsize::new(threshold as usize);
         OWNED.lock().push(pool.raw());
         Cached::new(PoolStore {
             pool,

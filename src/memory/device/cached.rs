@@ -296,14 +296,17 @@ impl Stock {
     fn take(&mut self, units: u32, slack_limit: Option<usize>) -> Option<Block> {
         self.idle_rounds = 0;
         let Some(slack_limit) = slack_limit else {
-            return self.cache.take_exact(units);
+            return self.cache.search(units, true);
         };
         let reach = if self.slack + units as isize * UNIT as isize <= slack_limit as isize {
             FAR
         } else {
             SAME
         };
-        let block = self.cache.take(units, reach)?;
+        let block = self
+            .cache
+            .take(units, reach)
+            .or_else(|| self.cache.search(units, false))?;
         self.slack += slack_of(block, units as usize * UNIT);
         Some(block)
     }

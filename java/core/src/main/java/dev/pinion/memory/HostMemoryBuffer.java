@@ -4,8 +4,11 @@ import java.io.EOFException;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
 import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.channels.FileChannel.MapMode;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
@@ -18,6 +21,13 @@ import org.jspecify.annotations.Nullable;
  */
 public class HostMemoryBuffer extends MemoryBuffer {
   private static final int STREAM_PIECE = 128 * 1024;
+
+  // On Java 17, a loop of stores is twice as fast through these as through ByteBuffer's methods.
+  private static final VarHandle SHORTS = viewAs(short[].class);
+  private static final VarHandle INTS = viewAs(int[].class);
+  private static final VarHandle LONGS = viewAs(long[].class);
+  private static final VarHandle FLOATS = viewAs(float[].class);
+  private static final VarHandle DOUBLES = viewAs(double[].class);
 
   /** The window of the first byte. */
   private ByteBuffer window;
@@ -46,6 +56,10 @@ public class HostMemoryBuffer extends MemoryBuffer {
             ? parent.window
             : like(parent.window, Windows.view(address - index, Integer.MAX_VALUE, parent.window));
     near = (int) Math.min(length, Windows.REACH);
+  }
+
+  private static VarHandle viewAs(Class<?> array) {
+    return MethodHandles.byteBufferViewVarHandle(array, ByteOrder.nativeOrder());
   }
 
   /** Owns a native buffer of any origin, with its anchor or 0. */
@@ -169,66 +183,67 @@ public class HostMemoryBuffer extends MemoryBuffer {
 
   /** Reads the short at a byte offset. */
   public final short getShort(long offset) {
-    short value = windowAt(offset, Short.BYTES).getShort(indexOf(offset, Short.BYTES));
+    short value = (short) SHORTS.get(windowAt(offset, Short.BYTES), indexOf(offset, Short.BYTES));
     Reference.reachabilityFence(this);
     return value;
   }
 
   /** Writes a short at a byte offset. */
   public final void setShort(long offset, short value) {
-    windowAt(offset, Short.BYTES).putShort(indexOf(offset, Short.BYTES), value);
+    SHORTS.set(windowAt(offset, Short.BYTES), indexOf(offset, Short.BYTES), value);
     Reference.reachabilityFence(this);
   }
 
   /** Reads the int at a byte offset. */
   public final int getInt(long offset) {
-    int value = windowAt(offset, Integer.BYTES).getInt(indexOf(offset, Integer.BYTES));
+    int value = (int) INTS.get(windowAt(offset, Integer.BYTES), indexOf(offset, Integer.BYTES));
     Reference.reachabilityFence(this);
     return value;
   }
 
   /** Writes an int at a byte offset. */
   public final void setInt(long offset, int value) {
-    windowAt(offset, Integer.BYTES).putInt(indexOf(offset, Integer.BYTES), value);
+    INTS.set(windowAt(offset, Integer.BYTES), indexOf(offset, Integer.BYTES), value);
     Reference.reachabilityFence(this);
   }
 
   /** Reads the long at a byte offset. */
   public final long getLong(long offset) {
-    long value = windowAt(offset, Long.BYTES).getLong(indexOf(offset, Long.BYTES));
+    long value = (long) LONGS.get(windowAt(offset, Long.BYTES), indexOf(offset, Long.BYTES));
     Reference.reachabilityFence(this);
     return value;
   }
 
   /** Writes a long at a byte offset. */
   public final void setLong(long offset, long value) {
-    windowAt(offset, Long.BYTES).putLong(indexOf(offset, Long.BYTES), value);
+    LONGS.set(windowAt(offset, Long.BYTES), indexOf(offset, Long.BYTES), value);
     Reference.reachabilityFence(this);
   }
 
   /** Reads the float at a byte offset. */
   public final float getFloat(long offset) {
-    float value = windowAt(offset, Float.BYTES).getFloat(indexOf(offset, Float.BYTES));
+    float value = (float) FLOATS.get(windowAt(offset, Float.BYTES), indexOf(offset, Float.BYTES));
     Reference.reachabilityFence(this);
     return value;
   }
 
   /** Writes a float at a byte offset. */
   public final void setFloat(long offset, float value) {
-    windowAt(offset, Float.BYTES).putFloat(indexOf(offset, Float.BYTES), value);
+    FLOATS.set(windowAt(offset, Float.BYTES), indexOf(offset, Float.BYTES), value);
     Reference.reachabilityFence(this);
   }
 
   /** Reads the double at a byte offset. */
   public final double getDouble(long offset) {
-    double value = windowAt(offset, Double.BYTES).getDouble(indexOf(offset, Double.BYTES));
+    double value =
+        (double) DOUBLES.get(windowAt(offset, Double.BYTES), indexOf(offset, Double.BYTES));
     Reference.reachabilityFence(this);
     return value;
   }
 
   /** Writes a double at a byte offset. */
   public final void setDouble(long offset, double value) {
-    windowAt(offset, Double.BYTES).putDouble(indexOf(offset, Double.BYTES), value);
+    DOUBLES.set(windowAt(offset, Double.BYTES), indexOf(offset, Double.BYTES), value);
     Reference.reachabilityFence(this);
   }
 
