@@ -226,6 +226,17 @@ impl<T: Send + Sync> Table<T> {
 }
 
 impl<T> Table<T> {
+    /// Kept out of line, so that letting go of a hold is small enough to inline.
+    ///
+    /// # Safety
+    /// The slot must be closed, and have no hold but the caller's.
+    #[inline(never)]
+    unsafe fn vacate(&self, slot: &Slot<T>, index: u32) {
+        // SAFETY: the caller vouches that nothing else reads the value.
+        unsafe { (*slot.value.get()).assume_init_drop() };
+        self.give_vacant(index);
+    }
+
     #[inline]
     fn give_vacant(&self, index: u32) {
         let keep = |stash: &Stash| {
@@ -279,14 +290,13 @@ impl<T> Clone for Ref<T> {
 }
 
 impl<T> Drop for Ref<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let state = &self.slot.state;
         // The only hold on a closed slot cannot gain company, so it needs no atomic update.
         if state.load(Acquire) & !GENERATION == 1 || state.fetch_sub(1, AcqRel) & !GENERATION == 1 {
             // SAFETY: the slot is closed and this was its last hold, so nothing else reads it.
-            unsafe { (*self.slot.value.get()).assume_init_drop() };
-            self.table.give_vacant(self.index);
+            unsafe { self.table.vacate(self.slot, self.index) };
         }
     }
 }

@@ -7,6 +7,7 @@ use super::ucx::CONTEXTS;
 use super::values::{Argument, Caller};
 use crate::handle::{Handle, Table};
 use crate::memory::Span;
+use crate::memory::raw_use::RawUse;
 use crate::transport::{Engine, Key, LOOPS};
 use crate::ucx::wire::am::Header;
 use crate::ucx::{Id, Limits, Options, Payload, Worker};
@@ -301,8 +302,14 @@ fn transfer_direct(
             "the range is outside the ByteBuffer",
         ));
     }
-    // SAFETY: the range is inside the buffer, whose memory lasts while it is reachable.
-    let payload = unsafe { Payload::borrowed(direct.address + offset, length, direct.buffer) };
+    let address = direct.address + offset;
+    // It may be a view of one of Pinion's buffers, which the user may close meanwhile.
+    let holds = (
+        direct.buffer,
+        RawUse::by_transport(address..address + length),
+    );
+    // SAFETY: the range is inside the buffer, whose memory these keep.
+    let payload = unsafe { Payload::borrowed(address, length, holds) };
     submit(worker, kind, endpoint, payload, first, second)
 }
 

@@ -9,7 +9,7 @@ pub mod gauge;
 pub mod heap;
 pub mod host;
 pub mod quota;
-mod raw_use;
+pub(crate) mod raw_use;
 pub mod scatter;
 pub mod slow;
 mod span;

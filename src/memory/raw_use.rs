@@ -14,7 +14,8 @@ use std::sync::{Arc, Weak};
 /// Holds the buffers that are closed while it lives and that overlap its ranges.
 pub struct RawUse {
     ranges: Vec<Range<usize>>,
-    stream: Arc<Stream>,
+    /// None for a transport, which no stream orders.
+    stream: Option<Arc<Stream>>,
     held: Mutex<Vec<Ref<Buffer>>>,
 }
 
@@ -24,9 +25,17 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 impl RawUse {
     /// `ranges` must be sorted and must not overlap.
     pub fn new(ranges: Vec<Range<usize>>, stream: &Arc<Stream>) -> Arc<Self> {
+        Self::list(ranges, Some(stream.clone()))
+    }
+
+    pub fn by_transport(range: Range<usize>) -> Arc<Self> {
+        Self::list(vec![range], None)
+    }
+
+    fn list(ranges: Vec<Range<usize>>, stream: Option<Arc<Stream>>) -> Arc<Self> {
         let raw_use = Arc::new(Self {
             ranges,
-            stream: stream.clone(),
+            stream,
             held: Mutex::default(),
         });
         let mut active = ACTIVE.lock();
@@ -55,10 +64,12 @@ pub fn hold_if_used(buffer: &Ref<Buffer>) {
 fn join_overlapping(buffer: &Ref<Buffer>) {
     let (start, end) = (buffer.address(), buffer.address() + buffer.len());
     let active: Vec<_> = ACTIVE.lock().iter().filter_map(Weak::upgrade).collect();
-    for raw_use in active
-        .iter()
-        .filter(|raw_use| buffer.needs_hold_on(&raw_use.stream))
-    {
+    for raw_use in active.iter().filter(|raw_use| {
+        raw_use
+            .stream
+            .as_ref()
+            .is_none_or(|stream| buffer.needs_hold_on(stream))
+    }) {
         let next = raw_use.ranges.partition_point(|range| range.end <= start);
         if raw_use
             .ranges

@@ -20,29 +20,29 @@ pub struct Span {
 
 impl Span {
     /// Fails if the buffer is closed or the range is not inside it.
-    #[inline]
+    #[inline(always)]
     pub fn new(buffer: Handle, offset: usize, length: usize) -> Result<Self> {
         let buffer = BUFFERS.get(buffer)?;
         if offset > buffer.len() || length > buffer.len() - offset {
             return Err(out_of_bounds(offset, length, buffer.len()));
         }
-        let span = Self {
-            address: buffer.address() + offset,
-            length,
-            buffer,
-        };
-        if matches!(span.buffer.owner(), Owner::File(_) | Owner::Nobody { .. }) && length > 0 {
-            span.check_present()?;
+        let address = buffer.address() + offset;
+        if matches!(buffer.owner(), Owner::File(_) | Owner::Nobody { .. }) && length > 0 {
+            Self::check_present(buffer.owner(), address, length)?;
         }
-        Ok(span)
+        Ok(Self {
+            buffer,
+            address,
+            length,
+        })
     }
 
     /// Memory that Pinion does not own can go away under it.
     #[cold]
-    fn check_present(&self) -> Result<()> {
-        match self.buffer.owner() {
-            Owner::File(_) => MappedFile::populate(self.address, self.length, false),
-            Owner::Nobody { on_device: true } => known_range(self.address, self.length).map(drop),
+    fn check_present(owner: &Owner, address: usize, length: usize) -> Result<()> {
+        match owner {
+            Owner::File(_) => MappedFile::populate(address, length, false),
+            Owner::Nobody { on_device: true } => known_range(address, length).map(drop),
             _ => Ok(()),
         }
     }

@@ -62,7 +62,7 @@ impl Events {
     /// The longest payload.
     pub const MAX_PAYLOAD: usize = RING_BYTES / 2;
 
-    #[inline]
+    #[inline(always)]
     fn ring(&mut self) -> &mut Ring {
         // SAFETY: the ring lives as long as `self`, and Java does not use it during a call.
         unsafe { self.ring.as_mut() }
@@ -73,12 +73,12 @@ impl Events {
         (self.ring.as_ptr() as usize, RING_BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&mut self) -> bool {
         self.ring().used == 0 && self.behind.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn done(&mut self, key: Key, values: [u64; 3]) {
         self.push(
             Event {
@@ -104,15 +104,26 @@ impl Events {
         );
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: Event, payload: &[u8]) {
         if !(self.behind.is_empty() && self.ring().write(event, payload)) {
-            self.spill(event, payload);
+            let Event {
+                kind,
+                key,
+                values: [first, second, third],
+            } = event;
+            self.spill(kind, key, first, second, third, payload);
         }
     }
 
+    /// Takes the event in pieces, so that the usual path never builds it in memory.
     #[cold]
-    fn spill(&mut self, event: Event, payload: &[u8]) {
+    fn spill(&mut self, kind: u32, key: Key, first: u64, second: u64, third: u64, payload: &[u8]) {
+        let event = Event {
+            kind,
+            key,
+            values: [first, second, third],
+        };
         assert!(
             payload.len() <= Self::MAX_PAYLOAD,
             "an event's payload is too long"
@@ -153,7 +164,7 @@ impl Events {
 struct Record(Event, usize);
 
 impl Ring {
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, event: Event, payload: &[u8]) -> bool {
         let start = self.used as usize;
         let end = start + RECORD_BYTES + payload.len().next_multiple_of(8);

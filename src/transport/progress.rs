@@ -3,7 +3,8 @@
 use super::Events;
 use crate::handle::Table;
 use crate::{Error, Result};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -39,7 +40,8 @@ pub enum Rest {
 
 /// A driver behind its lock, with a way to wake the thread that sleeps on it.
 pub struct Engine<D> {
-    driver: Mutex<D>,
+    /// Java takes turns before it gets here, so what counts is that unlocking is a plain store.
+    driver: SpinMutex<D>,
     rest: Mutex<Rest>,
     waker: File,
 }
@@ -57,14 +59,14 @@ impl<D: Driver> Engine<D> {
         // SAFETY: the descriptor is new, and has no other owner.
         let waker = unsafe { File::from_raw_fd(waker) };
         Ok(Arc::new(Self {
-            driver: Mutex::new(driver),
+            driver: SpinMutex::new(driver),
             rest: Mutex::default(),
             waker,
         }))
     }
 
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, D> {
+    pub fn lock(&self) -> SpinMutexGuard<'_, D> {
         self.driver.lock()
     }
 }

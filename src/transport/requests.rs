@@ -1,6 +1,5 @@
 //! The operations that a transport has started and not yet seen the end of.
 
-use slab::Slab;
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
@@ -19,7 +18,9 @@ pub struct Context {
 
 /// Owns whatever each operation needs to stay alive, such as its buffers.
 pub struct RequestTable<T> {
-    entries: Slab<T>,
+    entries: Vec<Option<T>>,
+    /// The places of `entries` that are empty; the last is taken next.
+    vacant: Vec<Key>,
     contexts: Vec<NonNull<Context>>,
     owner: *const c_void,
 }
@@ -30,7 +31,8 @@ unsafe impl<T: Send> Send for RequestTable<T> {}
 impl<T> RequestTable<T> {
     pub fn new(owner: *const c_void) -> Self {
         Self {
-            entries: Slab::new(),
+            entries: Vec::new(),
+            vacant: Vec::new(),
             contexts: Vec::new(),
             owner,
         }
@@ -38,60 +40,92 @@ impl<T> RequestTable<T> {
 
     /// The context of the next [`insert`](Self::insert), so that an operation which ends within
     /// its call needs no entry.
-    #[inline]
+    #[inline(always)]
     pub fn next_context(&mut self) -> *mut Context {
-        self.context(self.entries.vacant_key() as Key)
+        let key = self.next_key();
+        self.context(key)
     }
 
-    /// Valid until the table is dropped.
-    #[inline]
+    /// Valid until the table is dropped. The key must be one that the table has given out.
+    #[inline(always)]
     pub fn context(&mut self, key: Key) -> *mut Context {
-        while self.contexts.len() <= key as usize {
-            self.grow();
-        }
         self.contexts[key as usize].as_ptr()
     }
 
+    #[inline(always)]
+    fn next_key(&mut self) -> Key {
+        self.vacant.last().copied().unwrap_or_else(|| self.grow())
+    }
+
     #[cold]
-    fn grow(&mut self) {
+    fn grow(&mut self) -> Key {
+        let key = self.entries.len() as Key;
         let context = Context {
             scratch: [0; 8],
-            key: self.contexts.len() as Key,
+            key,
             owner: self.owner,
         };
         self.contexts
             .push(NonNull::from(Box::leak(Box::new(context))));
+        self.entries.push(None);
+        self.vacant.push(key);
+        key
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> Key {
-        self.entries.insert(value) as Key
+        self.insert_with(|| value)
+    }
+
+    /// Builds the value in its place, which saves a large one a copy.
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Key {
+        let key = self.next_key();
+        self.vacant.pop();
+        let entry = &raw mut self.entries[key as usize];
+        // SAFETY: the place is valid, and holds `None`, which needs no drop.
+        unsafe { entry.write(Some(make())) };
+        key
     }
 
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.entries.try_remove(key as usize)
+        let entry = self
+            .entries
+            .get_mut(key as usize)
+            .filter(|entry| entry.is_some())?;
+        self.vacant.push(key);
+        entry.take()
     }
 
-    #[inline]
+    /// Like [`remove`](Self::remove), and drops the value where it is.
+    #[inline(always)]
+    pub fn discard(&mut self, key: Key) {
+        if let Some(entry @ Some(_)) = self.entries.get_mut(key as usize) {
+            self.vacant.push(key);
+            *entry = None;
+        }
+    }
+
+    #[inline(always)]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        self.entries.get_mut(key as usize)
+        self.entries.get_mut(key as usize)?.as_mut()
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.entries.len() - self.vacant.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
     }
 
     /// The keys of the operations that `wanted` picks.
     pub fn keys(&self, wanted: impl Fn(&T) -> bool) -> Vec<Key> {
-        self.entries
-            .iter()
-            .filter(|(_, value)| wanted(value))
-            .map(|(key, _)| key as Key)
+        let entries = (0..).zip(&self.entries);
+        entries
+            .filter(|(_, entry)| entry.as_ref().is_some_and(&wanted))
+            .map(|(key, _)| key)
             .collect()
     }
 }

@@ -28,6 +28,19 @@ pub struct RequestParam {
 /// `UCP_OP_ATTR_FIELD_MEMH`.
 pub const FIELD_MEMH: u32 = 1 << 8;
 
+/// `ucp_ep_attr_t`, with the list of transports that UCX added after 1.12.
+#[repr(C)]
+pub struct EndpointAttributes {
+    pub base: ucp_ep_attr_t,
+    /// The transport's and the device's name of each.
+    pub lanes: *mut [*const c_char; 2],
+    pub count: c_uint,
+    pub stride: usize,
+}
+
+/// `UCP_EP_ATTR_FIELD_TRANSPORTS`.
+pub const FIELD_TRANSPORTS: u64 = 1 << 3;
+
 entry_points! {
     pub struct Api {
         fn ucs_status_string(Status) -> *const c_char;
@@ -56,7 +69,6 @@ entry_points! {
         fn ucp_worker_progress(ucp_worker_h) -> c_uint;
         fn ucp_worker_get_efd(ucp_worker_h, *mut c_int) -> Status;
         fn ucp_worker_arm(ucp_worker_h) -> Status;
-        fn ucp_worker_flush_nbx(ucp_worker_h, *const RequestParam) -> Pointer;
         fn ucp_worker_set_am_recv_handler(ucp_worker_h, *const ucp_am_handler_param_t) -> Status;
         fn ucp_worker_destroy(ucp_worker_h);
         fn ucp_listener_create(ucp_worker_h, *const ucp_listener_params_t, *mut ucp_listener_h) -> Status;
@@ -65,6 +77,7 @@ entry_points! {
         fn ucp_listener_destroy(ucp_listener_h);
         fn ucp_conn_request_query(ucp_conn_request_h, *mut ucp_conn_request_attr_t) -> Status;
         fn ucp_ep_create(ucp_worker_h, *const ucp_ep_params_t, *mut ucp_ep_h) -> Status;
+        fn ucp_ep_query(ucp_ep_h, *mut EndpointAttributes) -> Status;
         fn ucp_ep_print_info(ucp_ep_h, *mut libc::FILE);
         fn ucp_ep_flush_nbx(ucp_ep_h, *const RequestParam) -> Pointer;
         fn ucp_ep_close_nbx(ucp_ep_h, *const RequestParam) -> Pointer;
@@ -109,6 +122,7 @@ macro_rules! zeroed {
 }
 zeroed!(
     RequestParam,
+    EndpointAttributes,
     ucp_params_t,
     ucp_context_attr_t,
     ucp_mem_map_params_t,

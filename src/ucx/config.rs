@@ -1,6 +1,7 @@
 //! UCX's settings: Pinion's defaults, under whatever the user has set.
 
 use super::api::{api, printed};
+use super::library::has_rdma_devices;
 use super::{Library, status};
 use crate::{Error, Result, cuda};
 use std::collections::BTreeMap;
@@ -37,6 +38,10 @@ const DEFAULTS: &[Preset] = &[
     ("TCP_TX_SEG_SIZE", "64k", 12, &["TCP_RX_SEG_SIZE"]),
     ("TCP_CM_REUSEADDR", "y", 12, &["CM_REUSEADDR"]),
 ];
+
+/// UCX counts a put over TCP as offloaded, and so would prefer it to shared memory, which is fifty
+/// times faster.
+const WITHOUT_RDMA_DEFAULTS: &[Preset] = &[("PREFER_OFFLOAD", "n", 16, &[])];
 
 /// Memory from CUDA's pools cannot be shared between processes, so it is staged through device
 /// fragments that can.
@@ -81,7 +86,13 @@ impl Config {
         } else {
             &[]
         };
-        for (key, value, since, others) in DEFAULTS.iter().chain(cuda_defaults) {
+        let without_rdma = if has_rdma_devices() {
+            &[]
+        } else {
+            WITHOUT_RDMA_DEFAULTS
+        };
+        for (key, value, since, others) in DEFAULTS.iter().chain(cuda_defaults).chain(without_rdma)
+        {
             if library.is_at_least(*since)
                 && !is_set(key)
                 && !others.iter().any(|other| is_set(other))
@@ -223,7 +234,8 @@ fn devices_of(interfaces: &Path, name: &str) -> Vec<String> {
     devices
 }
 
-/// UCX tests only the writing call, and a container's filter may deny either.
+/// UCX tests only the writing call, and a container's filter may deny either. A process that is
+/// not dumpable, as after `setcap`, can read itself but cannot be read by its peers.
 fn may_read_other_processes() -> bool {
     let (mut from, mut to) = (0u8, 0u8);
     let vector = |byte: &mut u8| libc::iovec {
@@ -232,14 +244,15 @@ fn may_read_other_processes() -> bool {
     };
     // SAFETY: each vector describes one live byte of this process.
     unsafe {
-        libc::process_vm_readv(
-            libc::getpid(),
-            &vector(&mut to),
-            1,
-            &vector(&mut from),
-            1,
-            0,
-        ) == 1
+        libc::prctl(libc::PR_GET_DUMPABLE) == 1
+            && libc::process_vm_readv(
+                libc::getpid(),
+                &vector(&mut to),
+                1,
+                &vector(&mut from),
+                1,
+                0,
+            ) == 1
     }
 }
 

@@ -52,7 +52,8 @@ impl Context {
         let features = features | feature::WAKEUP;
         let params = ucp_params_t {
             field_mask: fields!(ucp_params_field: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED),
-            features: features.into(),
+            // Closing an endpoint takes active messages of its own.
+            features: (features | feature::AM).into(),
             mt_workers_shared: 1,
             ..Zeroed::zeroed()
         };

@@ -61,9 +61,7 @@ impl Library {
             })?;
             return Self::open(&path, Source::Home).map(Some);
         }
-        if std::fs::read_dir("/sys/class/infiniband")
-            .is_ok_and(|mut devices| devices.next().is_some())
-        {
+        if has_rdma_devices() {
             match Self::open(Path::new(NAME), Source::System) {
                 Ok(library) => return Ok(Some(library)),
                 Err(error) => tracing::warn!("this machine's RDMA devices will go unused: {error}"),
@@ -155,6 +153,10 @@ impl Library {
             unsafe { (api().ucs_global_opts_set_value)(c"LOG_LEVEL".as_ptr(), name.as_ptr()) };
         status::check(result, format_args!("cannot set the log level to {level}"))
     }
+}
+
+pub(super) fn has_rdma_devices() -> bool {
+    std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
 }
 
 fn missing(message: String) -> Error {

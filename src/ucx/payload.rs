@@ -26,7 +26,7 @@ impl Payload {
     };
 
     /// For a transfer that only reads the span.
-    #[inline]
+    #[inline(always)]
     pub fn source(span: Span) -> Self {
         let length = span.len();
         Self {
@@ -38,7 +38,7 @@ impl Payload {
     }
 
     /// For a transfer that writes to the span.
-    #[inline]
+    #[inline(always)]
     pub fn destination(span: Span) -> Result<Self> {
         span.writable()?;
         Ok(Self::source(span))
@@ -66,6 +66,21 @@ impl Payload {
             device: false,
             hold: Hold::Other(Box::new(owner)),
         }
+    }
+
+    /// Like `drop`, without needing the payload to be in memory.
+    #[inline(always)]
+    pub(super) fn release(self) {
+        match self.hold {
+            Hold::Span(span) => drop(span),
+            other => drop(other),
+        }
+    }
+
+    /// Lets the memory be reused, and keeps only the pool whose registration UCX may still name.
+    pub(super) fn give_up(&mut self) {
+        let region = self.span().and_then(Span::region).cloned();
+        self.hold = Hold::Other(Box::new(region));
     }
 
     #[inline]

@@ -10,16 +10,15 @@ pub type Status = i8;
 
 pub const OK: Status = UCS_OK as Status;
 pub const IN_PROGRESS: Status = UCS_INPROGRESS as Status;
-pub const IO: Status = UCS_ERR_IO_ERROR as Status;
 pub const INVALID_PARAM: Status = UCS_ERR_INVALID_PARAM as Status;
 pub const INVALID_ADDRESS: Status = UCS_ERR_INVALID_ADDR as Status;
 pub const TRUNCATED: Status = UCS_ERR_MESSAGE_TRUNCATED as Status;
-pub const NO_DEVICE: Status = UCS_ERR_NO_DEVICE as Status;
 pub const BUSY: Status = UCS_ERR_BUSY as Status;
 pub const CANCELED: Status = UCS_ERR_CANCELED as Status;
 pub const TIMED_OUT: Status = UCS_ERR_TIMED_OUT as Status;
 pub const EXCEEDS_LIMIT: Status = UCS_ERR_EXCEEDS_LIMIT as Status;
 pub const UNSUPPORTED: Status = UCS_ERR_UNSUPPORTED as Status;
+pub const CONNECTION_RESET: Status = UCS_ERR_CONNECTION_RESET as Status;
 pub const NOT_CONNECTED: Status = UCS_ERR_NOT_CONNECTED as Status;
 
 /// An error with a status and Pinion's own text.

@@ -1,13 +1,15 @@
 //! The headers of a UCXX multi-frame message. All of them travel before the first frame.
 
 use super::Reader;
-use crate::Result;
 use crate::ucx::status;
+use crate::{Error, Result};
 
 pub const HEADER_BYTES: usize = 1209;
 pub const PER_HEADER: usize = 100;
 /// The most frames in one message.
 pub const MAX_FRAMES: usize = 1 << 20;
+/// More than a process can address.
+const IMPOSSIBLE_BYTES: u64 = 1 << 47;
 const KINDS_AT: usize = 9;
 const SIZES_AT: usize = KINDS_AT + 4 * PER_HEADER;
 
@@ -75,7 +77,8 @@ impl Announced {
         for (kind, size) in std::iter::from_fn(|| kinds.u32().zip(sizes.u64())).take(count as usize)
         {
             self.bytes = self.bytes.saturating_add(size as usize);
-            if self.bytes > max_bytes {
+            // No honest peer has a frame that large, so none will come for a receive to wait for.
+            if size >= IMPOSSIBLE_BYTES {
                 return Err(too_much(format!(
                     "maxMessageBytes ({max_bytes}) in one multi-frame message"
                 )));
@@ -86,5 +89,16 @@ impl Announced {
             });
         }
         Ok(more == 1)
+    }
+
+    /// The refusal of a message that is longer than `max_bytes` in all.
+    pub fn past(&self, max_bytes: usize) -> Option<Error> {
+        let bytes = self.bytes;
+        let text = || {
+            format!(
+                "the peer announced frames of {bytes} bytes in all; maxMessageBytes is {max_bytes}"
+            )
+        };
+        (bytes > max_bytes).then(|| status::error(status::EXCEEDS_LIMIT, text()))
     }
 }

@@ -4,13 +4,13 @@
 //! which the keeper of the queue fetches into a buffer of its choice, when it has room.
 
 use super::notices::{Inbox, Notice, callback};
-use super::operation::{Job, Operation};
+use super::operation::Job;
 use super::{Id, Worker, event};
 use crate::handle::Handle;
 use crate::memory::{self, Span};
 use crate::transport::{Event, Key};
-use crate::ucx::api::{RequestParam, fields};
-use crate::ucx::status::{self, Posted, Status};
+use crate::ucx::api::fields;
+use crate::ucx::status::{self, Status};
 use crate::ucx::wire::am::{self, Header};
 use crate::ucx::{Payload, feature};
 use crate::{Error, Result};
@@ -19,8 +19,9 @@ use std::ffi::c_void;
 use ucx1_sys::ucp_am_recv_attr_t::*;
 use ucx1_sys::{ucp_am_cb_flags, ucp_am_handler_param_t, ucp_am_recv_param_t};
 
-/// The UCP message id of [`Job::Barrier`]. A peer without a handler for it answers all the same.
-pub const BARRIER_ID: u32 = 251;
+/// The UCP message id of [`Job::Barrier`] and [`Job::Farewell`]. A peer without a handler for it
+/// logs a warning, and answers a barrier all the same.
+pub const CONTROL_ID: u32 = 251;
 
 pub struct Message {
     /// UCX's endpoint for replies, which may be one that the user has yet to ask for.
@@ -40,14 +41,14 @@ enum Body {
     },
 }
 
-enum Source {
+pub enum Source {
     Copy(Vec<u8>),
     /// UCX's descriptor of data that is still with the sender.
     Rendezvous(*mut c_void),
 }
 
 pub struct Offer {
-    source: Source,
+    pub source: Source,
     length: usize,
 }
 
@@ -82,10 +83,15 @@ unsafe extern "C" fn on_message(
             );
             return Err(status::error(status::EXCEEDS_LIMIT, text));
         }
+        if rendezvous && header.device && !inbox.has_cuda {
+            return Err(needs_cuda(length));
+        }
         let offer = |source| Body::Offer {
             source,
             length,
-            flags: u64::from(header.device) | u64::from(header.strict) << 1,
+            flags: u64::from(header.device)
+                | u64::from(header.strict) << 1
+                | u64::from(!rendezvous) << 2,
         };
         let body = if rendezvous {
             offer(Source::Rendezvous(data))
@@ -115,13 +121,22 @@ unsafe extern "C" fn on_message(
     status
 }
 
+/// UCX would find no protocol for such a rendezvous, and never end it.
+pub(super) fn needs_cuda(length: usize) -> Error {
+    let text = format!(
+        "the peer sent {length} bytes from device memory, which UCX can receive only in a \
+         context with CUDA support; the peer must copy them to the host first"
+    );
+    status::error(status::UNSUPPORTED, text)
+}
+
 fn copy_to_pool(data: &[u8]) -> Result<Handle> {
     let buffer = memory::allocate_message(data.len())?;
     Payload::source(Span::new(buffer, 0, data.len())?).write(0, data)?;
     Ok(buffer)
 }
 
-unsafe extern "C" fn on_barrier(
+unsafe extern "C" fn on_control(
     mailbox: *mut c_void,
     _header: *const c_void,
     _header_length: usize,
@@ -130,24 +145,29 @@ unsafe extern "C" fn on_barrier(
     param: *const ucp_am_recv_param_t,
 ) -> Status {
     // SAFETY: UCX passes the handler's argument and its parameters.
-    unsafe {
-        if (*param).recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV as u64 == 0 {
-            return status::OK;
-        }
-        Inbox::of(mailbox).push(Notice::Barrier(data));
+    let (inbox, param) = unsafe { (Inbox::of(mailbox), &*param) };
+    if param.recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV as u64 != 0 {
+        inbox.push(Notice::Barrier(data));
+        return status::IN_PROGRESS;
     }
-    status::IN_PROGRESS
+    if param.recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP as u64 != 0 {
+        inbox.push(Notice::Broken {
+            endpoint: param.reply_ep,
+            status: status::CONNECTION_RESET,
+        });
+    }
+    status::OK
 }
 
 impl Worker {
     pub(super) fn install_message_handlers(&mut self) -> Result<()> {
-        if self.features & feature::AM == 0 {
-            return Ok(());
-        }
         for (id, handler) in [
             (am::ID, on_message as *const ()),
-            (BARRIER_ID, on_barrier as *const ()),
+            (CONTROL_ID, on_control as *const ()),
         ] {
+            if id == am::ID && self.features & feature::AM == 0 {
+                continue;
+            }
             let param = ucp_am_handler_param_t {
                 field_mask: fields!(ucp_am_handler_param_field: UCP_AM_HANDLER_PARAM_FIELD_ID
                     | UCP_AM_HANDLER_PARAM_FIELD_FLAGS | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG),
@@ -164,7 +184,7 @@ impl Worker {
     }
 
     /// The header's memory kind is taken from the payload.
-    #[inline]
+    #[inline(always)]
     pub fn am_send(
         &mut self,
         endpoint: Id,
@@ -182,7 +202,7 @@ impl Worker {
             header.encode()?.into()
         };
         self.usable(endpoint)?.needs_barrier = true;
-        self.submit(Operation::new(Job::AmSend { header }, payload, endpoint))
+        self.submit(Job::AmSend { header }, payload, endpoint)
     }
 
     /// Makes an offer of every message, so that the user's allocator can supply its buffer.
@@ -216,40 +236,13 @@ impl Worker {
         }
         payload.length = length;
         let job = Job::AmFetch(self.offers.remove(offer));
-        self.submit(Operation::new(job, payload, endpoint.unwrap_or_default()))
+        self.submit(job, payload, endpoint.unwrap_or_default())
     }
 
     pub fn am_decline(&mut self, offer: Id) {
         if let Some(offer) = self.offers.remove(offer) {
             self.release_offer(offer);
             self.settle();
-        }
-    }
-
-    pub(super) fn fetch(
-        &mut self,
-        offer: Option<Offer>,
-        payload: &Payload,
-        param: &RequestParam,
-    ) -> Result<Posted> {
-        match offer
-            .ok_or_else(|| Error::state("the active message is gone"))?
-            .source
-        {
-            Source::Copy(bytes) => payload.write(0, &bytes).map(|()| Posted::Ended(status::OK)),
-            Source::Rendezvous(descriptor) => {
-                // SAFETY: the descriptor is unused, and the table holds the payload until the end.
-                Ok(unsafe {
-                    (self.api.ucp_am_recv_data_nbx)(
-                        self.raw,
-                        descriptor,
-                        payload.address,
-                        payload.length,
-                        param,
-                    )
-                }
-                .into())
-            }
         }
     }
 

@@ -4,21 +4,24 @@
 //! and acknowledged while it is still open, and then closed by force.
 
 use super::operation::{Job, Operation, Owner};
-use super::{Id, Worker, event};
+use super::{Id, Worker, endpoint, event};
 use crate::Error;
 use crate::transport::{Event, Key};
+use crate::ucx::Payload;
 use crate::ucx::api::{RequestParam, Zeroed};
 use crate::ucx::status::{self, Posted, Status};
-use crate::ucx::{Payload, feature};
 use std::time::{Duration, Instant};
 use ucx1_sys::{ucp_ep_close_flags_t, ucp_ep_h, ucp_op_attr_t};
 
 /// What a failed peer sent before may still be on its way in, but not for longer than this.
 const LAST_ARRIVALS: Duration = Duration::from_millis(100);
 /// An operation that UCX will not end is given up once the worker has been quiet for this long.
-const QUIET: Duration = Duration::from_secs(1);
+/// It is shorter than the time between keep-alives, which count as activity.
+const QUIET: Duration = Duration::from_millis(300);
 /// A busy worker gives it up after this long.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A farewell is a courtesy, and not worth a longer wait for a peer that is not being driven.
+const FAREWELL: Duration = Duration::from_millis(100);
 const SWEEP: Duration = Duration::from_millis(100);
 const SHUTDOWN: Duration = Duration::from_millis(200);
 
@@ -29,12 +32,16 @@ pub enum Stage {
     Draining(Instant),
     /// Waiting for the flush and the barrier.
     Flushing(Instant),
+    /// Telling a peer that was reached by its address, which has no socket to see the close by.
+    Leaving(Instant),
     Closed,
 }
 
 pub struct Doom {
     pub cause: Error,
     since: Instant,
+    /// Whether its endpoint has been closed by force.
+    forced: bool,
 }
 
 #[derive(Default)]
@@ -43,7 +50,9 @@ pub struct Closing {
     failed: Vec<(Id, Instant)>,
     /// When to look for doomed operations, and when the worker last advanced.
     sweep: Option<(Instant, Instant)>,
-    lost_a_peer: bool,
+    pub losses: u32,
+    /// How many operations are in the table only because UCX has not let go.
+    pub abandoned: usize,
 }
 
 impl Closing {
@@ -111,7 +120,7 @@ impl Worker {
             tracing::debug!("{error}");
             endpoint.failure = Some(error);
             self.closing.failed.push((id, Instant::now()));
-            self.closing.lost_a_peer = true;
+            self.closing.losses = self.closing.losses.wrapping_add(1);
         }
     }
 
@@ -153,7 +162,7 @@ impl Worker {
                 // disconnect before it has read them.
                 let barrier = endpoint.needs_barrier || endpoint.rendezvous != self.tags.rendezvous;
                 let flush = endpoint.has_sent || barrier;
-                let barrier = barrier && self.features & feature::AM != 0;
+
                 let steps = [
                     (flush, Job::Flush, Payload::EMPTY),
                     (barrier, Job::Barrier, Payload::bytes(vec![0])),
@@ -165,7 +174,19 @@ impl Worker {
                 self.settle();
                 self.advance_close(id, now);
             }
-            Stage::Flushing(_) if endpoint.pending == 0 => self.retire(id, None),
+            Stage::Flushing(deadline) if endpoint.pending == 0 && endpoint.by_address => {
+                endpoint.stage = Stage::Leaving(deadline.min(now + FAREWELL));
+                let key = self.insert(
+                    Operation::new(Job::Farewell, Payload::EMPTY, id).owned_by(Owner::Nobody),
+                );
+                self.launch(key);
+                self.settle();
+                self.advance_close(id, now);
+            }
+            Stage::Flushing(_) | Stage::Leaving(_) if endpoint.pending == 0 => {
+                self.retire(id, None)
+            }
+            Stage::Leaving(deadline) if now >= deadline => self.retire(id, None),
             Stage::Draining(deadline) | Stage::Flushing(deadline) if now >= deadline => {
                 let text = format!(
                     "the close was forced at its deadline, before {} had taken all that was sent",
@@ -196,7 +217,11 @@ impl Worker {
             endpoint.stage = Stage::Closed;
         }
         let mut param = RequestParam::zeroed();
-        if endpoint.detects_failure {
+        let by_force = endpoint.detects_failure;
+        if !by_user {
+            endpoint.last_transports = endpoint::transports(self.context.library, raw);
+        }
+        if by_force {
             param.base.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_FLAGS as u32;
             param.base.flags = ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0;
         }
@@ -204,7 +229,7 @@ impl Worker {
         self.closing.closing.retain(|closing| *closing != id);
         self.keys.retain(|_, key| key.endpoint != id);
         for key in self.operations_of(id, |_| true) {
-            self.doom(key, &cause);
+            self.doom(key, &cause, by_force);
             self.withdraw(key, &cause, true);
         }
         // SAFETY: the endpoint is closed once, and UCX finishes a freed request by itself.
@@ -232,13 +257,18 @@ impl Worker {
         }
     }
 
-    fn doom(&mut self, key: Key, cause: &Error) {
+    fn doom(&mut self, key: Key, cause: &Error, forced: bool) {
         let now = Instant::now();
-        if let Some(operation) = self.table.get_mut(key) {
+        if let Some(operation) = self
+            .table
+            .get_mut(key)
+            .filter(|operation| !operation.abandoned)
+        {
             operation.doom.get_or_insert_with(|| {
                 Box::new(Doom {
                     cause: cause.clone(),
                     since: now,
+                    forced,
                 })
             });
             self.closing.sweep.get_or_insert((now + SWEEP, now)).1 = now;
@@ -247,16 +277,21 @@ impl Worker {
 
     /// A receive that has part of a dead peer's message cannot be cancelled, and never ends.
     pub(super) fn doom_if_a_peer_was_lost(&mut self, key: Key, cause: &Error) {
-        let tagged = self.table.get_mut(key).is_some_and(|operation| {
+        let losses = self.closing.losses;
+        let suspect = |operation: &mut Operation| {
             matches!(operation.job, Job::TagRecv { .. } | Job::TagTake(_))
-        });
-        if tagged && self.closing.lost_a_peer {
-            self.doom(key, cause);
+                && operation.losses != losses
+        };
+        if self.table.get_mut(key).is_some_and(suspect) {
+            self.doom(key, cause, false);
         }
     }
 
     /// Fails the doomed operations that UCX is sitting on. Their memory stays in the table, out of
     /// reuse, until UCX lets go or the worker ends.
+    ///
+    /// The exception is a message's source. UCX never finishes discarding a shared-memory lane whose
+    /// queue is full, and so never ends these sends, but it has no lane left to read them with.
     fn sweep(&mut self, now: Instant, active: Instant) -> bool {
         let doomed = self.table.keys(|operation| operation.doom.is_some());
         self.closing.sweep = (!doomed.is_empty()).then_some((now + SWEEP, active));
@@ -272,7 +307,19 @@ impl Worker {
                 continue;
             };
             let owner = std::mem::replace(&mut operation.owner, Owner::Nobody);
-            self.tell(owner, key, Some(doom.cause));
+            if doom.forced && matches!(operation.job, Job::TagSend { .. } | Job::AmSend { .. }) {
+                operation.payload.give_up();
+            }
+            operation.abandoned = true;
+            self.closing.abandoned += 1;
+            self.transfers -= usize::from(!operation.job.is_open_ended());
+            let mut cause = doom.cause;
+            if operation.job.is_receive() || matches!(operation.job, Job::Get { .. }) {
+                let text =
+                    format!("{cause} (UCX still holds the buffer: close it, and do not reuse it)");
+                cause = status::error(cause.code() as Status, text);
+            }
+            self.tell(owner, key, Some(cause));
             moved = true;
         }
         self.settle();
@@ -293,7 +340,7 @@ impl Worker {
             self.retire(id, Some(cause.clone()));
         }
         for key in self.table.keys(|_| true) {
-            self.doom(key, &cause);
+            self.doom(key, &cause, false);
             self.withdraw(key, &cause, true);
         }
         self.settle();
@@ -323,7 +370,7 @@ impl Worker {
         unsafe { (self.api.ucp_worker_destroy)(std::mem::take(&mut self.raw)) };
         self.features = 0;
         drop(payloads);
-        while self.mailbox.pop().is_some() {}
+
         self.drop_groups();
         self.endpoints.clear();
         (self.closing, self.gates, self.transfers) = Default::default();

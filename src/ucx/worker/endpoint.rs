@@ -4,10 +4,13 @@ use super::closing::Stage;
 use super::notices::{self, callback};
 use super::stream::Stream;
 use super::{Id, Worker, bind_cuda};
-use crate::ucx::api::{Zeroed, fields, printed, transports_in};
-use crate::ucx::{status, wire};
+use crate::ucx::api::{
+    EndpointAttributes, FIELD_TRANSPORTS, Zeroed, api, fields, printed, transports_in,
+};
+use crate::ucx::{Library, status, wire};
 use crate::{Error, Result};
 use socket2::SockAddr;
+use std::ffi::CStr;
 use std::net::SocketAddr;
 use ucx1_sys::*;
 
@@ -19,6 +22,7 @@ pub struct Endpoint {
     pub raw: ucp_ep_h,
     /// The peer, for messages.
     pub peer: String,
+    pub by_address: bool,
     pub detects_failure: bool,
     pub stage: Stage,
     /// Why nothing more can be sent.
@@ -31,6 +35,8 @@ pub struct Endpoint {
     /// `Tags::rendezvous` when the endpoint was made.
     pub rendezvous: u64,
     pub stream: Stream,
+    /// The transports that it had when it failed.
+    pub last_transports: Vec<String>,
 }
 
 pub(super) fn socket_address(address: &SockAddr) -> ucs_sock_addr_t {
@@ -88,6 +94,7 @@ impl Worker {
         let id = self.endpoints.insert(Endpoint {
             raw,
             peer,
+            by_address: !params.address.is_null(),
             detects_failure,
             stage: Stage::Open,
             failure: None,
@@ -96,6 +103,7 @@ impl Worker {
             needs_barrier: false,
             rendezvous: self.tags.rendezvous,
             stream: Stream::default(),
+            last_transports: Vec::new(),
         });
         self.by_handle.insert(raw as usize, id);
         // The peer may have connected first, and sent already.
@@ -105,7 +113,7 @@ impl Worker {
     }
 
     /// An endpoint that the user has not closed, though it may have failed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn usable(&mut self, id: Id) -> Result<&mut Endpoint> {
         let endpoint = self
             .endpoints
@@ -136,6 +144,44 @@ impl Worker {
     }
 
     pub fn transports(&mut self, id: Id) -> Result<Vec<String>> {
-        Ok(transports_in(&self.endpoint_info(id)?, "lane["))
+        let library = self.context.library;
+        let endpoint = self.usable(id)?;
+        Ok(if endpoint.raw.is_null() {
+            endpoint.last_transports.clone()
+        } else {
+            transports(library, endpoint.raw)
+        })
     }
+}
+
+/// The distinct transports of the data lanes of an endpoint that has not been closed.
+pub(super) fn transports(library: &Library, raw: ucp_ep_h) -> Vec<String> {
+    if !library.is_at_least(14) {
+        // SAFETY: the endpoint is alive.
+        return transports_in(
+            &printed(|stream| unsafe { (api().ucp_ep_print_info)(raw, stream) }),
+            "lane[",
+        );
+    }
+    let mut lanes = [[std::ptr::null(); 2]; 64];
+    let mut attributes = EndpointAttributes::zeroed();
+    attributes.base.field_mask = FIELD_TRANSPORTS;
+    (attributes.lanes, attributes.count, attributes.stride) =
+        (lanes.as_mut_ptr(), lanes.len() as _, size_of_val(&lanes[0]));
+    // SAFETY: the endpoint is alive, and there is room for as many lanes as `count` says.
+    unsafe { (api().ucp_ep_query)(raw, &mut attributes) };
+    let mut names = Vec::new();
+    for lane in lanes
+        .iter()
+        .filter(|lane| lane.iter().all(|name| !name.is_null()))
+    {
+        // SAFETY: both are C strings that live as long as the context.
+        let names_of_lane = unsafe { lane.map(|name| CStr::from_ptr(name)) };
+        let [name, device] = names_of_lane.map(|name| name.to_string_lossy().into_owned());
+        // The connection manager's lane has no device.
+        if device != "<unknown>" && !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
 }

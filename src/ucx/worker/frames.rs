@@ -4,7 +4,7 @@
 
 use super::notices::Notice;
 use super::operation::{Job, Operation, Owner};
-use super::{Id, Worker, event};
+use super::{Id, Worker, am, event};
 use crate::handle::Handle;
 use crate::memory::{self, Span};
 use crate::transport::{Event, Key};
@@ -12,6 +12,9 @@ use crate::ucx::wire::frames::{self, Announced, Frame};
 use crate::ucx::{Payload, feature, status};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, VecDeque};
+
+/// Pinion's default `RNDV_THRESH`.
+const EAGER_LIMIT: usize = 8192;
 
 #[derive(Default)]
 pub struct Groups {
@@ -66,20 +69,11 @@ impl Worker {
                 device: frame.device,
             })
             .collect();
-        let key = self.add_group(Group {
-            endpoint,
-            tag,
-            ..Group::default()
-        });
         let parts = frames::encode(&described)
             .map(Payload::bytes)
             .chain(payloads);
-        self.post_parts(
-            key,
-            parts.map(|payload| Operation::new(Job::TagSend { tag }, payload, endpoint)),
-        );
-        self.settle();
-        Ok(key)
+        let sends = parts.map(|payload| Operation::new(Job::TagSend { tag }, payload, endpoint));
+        Ok(self.submit_together(sends.collect()))
     }
 
     /// An `event::FRAME` hands over each frame before the end.
@@ -99,6 +93,14 @@ impl Worker {
         }
         self.settle();
         Ok(key)
+    }
+
+    /// Submits operations that end as one.
+    pub(super) fn submit_together(&mut self, parts: Vec<Operation>) -> Key {
+        let key = self.add_group(Group::default());
+        self.post_parts(key, parts.into_iter());
+        self.settle();
+        key
     }
 
     fn add_group(&mut self, group: Group) -> Key {
@@ -149,21 +151,36 @@ impl Worker {
         let (limit, has_cuda) = (self.options.limits.message_bytes, self.context.has_cuda);
         let group = self.group(key);
         match group.announced.add(header, limit) {
-            Err(error) => self.part_ended(key, Some(error)),
-            Ok(true) => self.await_header(key),
+            Err(error) => return self.part_ended(key, Some(error)),
+            Ok(true) => return self.await_header(key),
+            Ok(false) => {}
+        }
+        let mut on_device = group
+            .announced
+            .frames
+            .iter()
+            .filter(|frame| frame.device)
+            .map(|frame| frame.size);
+        if let Some(error) = group.announced.past(limit) {
+            self.receive_frames(key, Vec::new(), Some(error));
+        } else if !has_cuda {
+            let failure = on_device
+                .find(|size| *size >= EAGER_LIMIT)
+                .map(am::needs_cuda);
+            self.receive_frames(key, Vec::new(), failure);
+        } else if on_device.next().is_some() {
             // Allocating on the device may run the user's code, which must not happen in here.
-            Ok(false) if has_cuda && group.announced.frames.iter().any(|frame| frame.device) => {
-                group.stage = Stage::Allocating;
-                self.events.push(
-                    Event {
-                        kind: event::FRAMES_WANTED,
-                        key,
-                        values: [0; 3],
-                    },
-                    &[],
-                );
-            }
-            Ok(false) => self.receive_frames(key, Vec::new(), None),
+            group.stage = Stage::Allocating;
+            self.events.push(
+                Event {
+                    kind: event::FRAMES_WANTED,
+                    key,
+                    values: [0; 3],
+                },
+                &[],
+            );
+        } else {
+            self.receive_frames(key, Vec::new(), None);
         }
     }
 
@@ -234,7 +251,15 @@ impl Worker {
                 endpoint,
             ));
         }
+        let refused = failure.is_some() && group.buffers.is_empty();
         (group.stage, group.failure) = (Stage::Moving, failure);
+        if refused {
+            // The frames may never come, so the refusal does not wait for them.
+            for part in parts.drain(..) {
+                self.enqueue(part.owned_by(Owner::Nobody))
+                    .expect("an empty payload needs no CUDA call");
+            }
+        }
         self.post_parts(key, parts.into_iter());
         self.give_up_turn(key, tag);
     }
@@ -279,14 +304,10 @@ impl Worker {
             self.give_up_turn(key, group.tag);
         }
         self.hand_over(key, group.buffers);
-        self.mailbox.push(match group.failure {
-            Some(error) => Notice::Failed { key, error },
-            None => Notice::Ended {
-                key,
-                status: status::OK,
-                values: [0; 2],
-            },
-        });
+        match group.failure {
+            Some(error) => self.mailbox.push(Notice::Failed { key, error }),
+            None => self.mailbox.end(key, status::OK, 0, 0),
+        }
     }
 
     /// Also after a failure: closing a device buffer may run the user's code.

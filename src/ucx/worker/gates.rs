@@ -40,16 +40,7 @@ impl Gates {
     }
 
     pub fn is_closed(&self, lane: Lane) -> bool {
-        self.0.contains_key(&lane) || self.waits_for_endpoints(lane)
-    }
-
-    /// A flush of the whole worker comes after whatever any endpoint has waiting.
-    fn waits_for_endpoints(&self, lane: Lane) -> bool {
-        lane == Lane::Outgoing(Id::default())
-            && self
-                .0
-                .keys()
-                .any(|other| *other != lane && matches!(other, Lane::Outgoing(_)))
+        self.0.contains_key(&lane)
     }
 
     pub fn hold(&mut self, lane: Lane, key: Key, ready: Option<Event>) {
@@ -79,7 +70,7 @@ impl Worker {
         for lane in self.gates.0.keys().copied().collect::<Vec<_>>() {
             while let Some((key, ready)) = self.gates.0.get(&lane).and_then(VecDeque::front) {
                 let (key, ready) = (*key, ready.as_ref().map_or(Ok(true), Event::is_done));
-                if matches!(ready, Ok(false)) || self.gates.waits_for_endpoints(lane) {
+                if matches!(ready, Ok(false)) {
                     break;
                 }
                 self.gates.release(lane, key);

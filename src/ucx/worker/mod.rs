@@ -11,6 +11,7 @@ mod gates;
 mod listener;
 mod notices;
 mod operation;
+mod posting;
 mod rma;
 mod stream;
 mod tag;
@@ -42,7 +43,7 @@ pub mod event {
     /// than the length of the callback's owner, or 0. Payload: the owner, then the user header.
     pub const MESSAGE: u32 = 5;
     /// Precedes a `MESSAGE` that has no buffer yet. Values: the offer, its length, and bit 0 for
-    /// device memory with bit 1 for the strict policy.
+    /// device memory, bit 1 for the strict policy, and bit 2 if the data is here already.
     pub const OFFER: u32 = 6;
     /// An active message was turned away; the error's subject is its sender.
     pub const REFUSED: u32 = 7;
@@ -133,7 +134,7 @@ impl Worker {
         // SAFETY: the context is alive, and the worker will hold it.
         let result = unsafe { (api().ucp_worker_create)(context.raw, &params, &mut raw) };
         status::check(result, "cannot create a worker")?;
-        let mailbox = Mailbox::new(options.limits.message_bytes);
+        let mailbox = Mailbox::new(options.limits.message_bytes, context.has_cuda);
         let mut worker = Self {
             raw,
             api: api(),
@@ -242,10 +243,17 @@ impl Worker {
     #[inline]
     fn is_full(&self) -> bool {
         let (unclaimed, limit) = (self.unclaimed_bytes(), self.options.limits.unclaimed_bytes);
-        unclaimed > limit
-            && self.transfers == 0
-            && !self.closing.is_under_way()
-            && (self.table.is_empty() || unclaimed / 2 > limit)
+        if unclaimed <= limit || self.closing.is_under_way() {
+            return false;
+        }
+        let pending = self.table.len() > self.closing.abandoned;
+        unclaimed
+            / if self.transfers > 0 {
+                4
+            } else {
+                1 + usize::from(pending)
+            }
+            > limit
     }
 
     /// Acts on what UCX's callbacks have left, and on all that follows from it.
@@ -257,21 +265,29 @@ impl Worker {
     }
 
     fn read_notices(&mut self) {
-        while let Some(notice) = self.mailbox.pop() {
-            match notice {
-                Notice::Ended {
-                    key,
-                    status,
-                    values,
-                } => self.ended(key, status, values),
-                Notice::Failed { key, error } => self.finish(key, Err(error)),
-                Notice::Broken { endpoint, status } => self.broken(endpoint, status),
-                Notice::Connection { listener, request } => {
-                    self.connection_requested(listener, request)
-                }
-                Notice::Message(message) => self.message_arrived(message),
-                Notice::Barrier(descriptor) => self.acknowledge(descriptor),
+        loop {
+            // An endpoint's failure explains the ends that came with it, so it goes first.
+            if self.mailbox.has_notices() {
+                self.read_notice();
+            } else if let Some(ended) = self.mailbox.pop_end() {
+                self.ended(ended);
+            } else {
+                return;
             }
+        }
+    }
+
+    #[inline(never)]
+    fn read_notice(&mut self) {
+        match self.mailbox.pop() {
+            Some(Notice::Failed { key, error }) => self.fail(key, error),
+            Some(Notice::Broken { endpoint, status }) => self.broken(endpoint, status),
+            Some(Notice::Connection { listener, request }) => {
+                self.connection_requested(listener, request)
+            }
+            Some(Notice::Message(message)) => self.message_arrived(message),
+            Some(Notice::Barrier(descriptor)) => self.acknowledge(descriptor),
+            None => {}
         }
     }
 

@@ -10,13 +10,17 @@ use std::ffi::c_void;
 use std::rc::Rc;
 use ucx1_sys::{ucp_conn_request_h, ucp_ep_h, ucp_tag_recv_info_t};
 
+/// How UCX ended an operation. A tag receive has a length and a tag.
+#[derive(Clone, Copy)]
+pub struct Ended {
+    pub key: Key,
+    pub status: Status,
+    pub length: u64,
+    pub tag: u64,
+}
+
+/// Anything rarer than an [`Ended`].
 pub enum Notice {
-    /// For a tag receive, the values are the length and the sender's tag.
-    Ended {
-        key: Key,
-        status: Status,
-        values: [u64; 2],
-    },
     /// An operation ends for a reason of Pinion's own.
     Failed {
         key: Key,
@@ -39,17 +43,21 @@ pub enum Notice {
 pub struct Mailbox(Rc<Inbox>);
 
 pub struct Inbox {
+    ends: RefCell<VecDeque<Ended>>,
     notices: RefCell<VecDeque<Notice>>,
     pub max_message_bytes: usize,
+    pub has_cuda: bool,
     /// Whether the user supplies the buffers of active messages.
     pub user_allocates: Cell<bool>,
 }
 
 impl Mailbox {
-    pub fn new(max_message_bytes: usize) -> Self {
+    pub fn new(max_message_bytes: usize, has_cuda: bool) -> Self {
         Self(Rc::new(Inbox {
+            ends: RefCell::default(),
             notices: RefCell::default(),
             max_message_bytes,
+            has_cuda,
             user_allocates: Cell::new(false),
         }))
     }
@@ -88,24 +96,40 @@ impl Inbox {
         self.notices.borrow_mut().pop_front()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn end(&self, key: Key, status: Status, length: u64, tag: u64) {
+        self.ends.borrow_mut().push_back(Ended {
+            key,
+            status,
+            length,
+            tag,
+        });
+    }
+
+    #[inline(always)]
+    pub fn pop_end(&self) -> Option<Ended> {
+        self.ends.borrow_mut().pop_front()
+    }
+
+    #[inline(always)]
+    pub fn has_notices(&self) -> bool {
+        !self.notices.borrow().is_empty()
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.notices.borrow().is_empty()
+        self.ends.borrow().is_empty() && !self.has_notices()
     }
 }
 
 /// # Safety
 /// `context` must be from the request table of the worker that this thread is inside.
 #[inline]
-unsafe fn ended(context: *mut c_void, status: Status, values: [u64; 2]) {
+unsafe fn ended(context: *mut c_void, status: Status, [length, tag]: [u64; 2]) {
     // SAFETY: the table outlives the UCX worker, and its owner is the mailbox.
     unsafe {
         let context = &*context.cast::<Context>();
-        Inbox::of(context.owner).push(Notice::Ended {
-            key: context.key,
-            status,
-            values,
-        });
+        Inbox::of(context.owner).end(context.key, status, length, tag);
     }
 }
 

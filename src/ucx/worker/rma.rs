@@ -60,7 +60,7 @@ impl Worker {
     }
 
     /// A put that has ended has freed its payload; only a flush shows that it has landed.
-    #[inline]
+    #[inline(always)]
     pub fn put(
         &mut self,
         endpoint: Id,
@@ -68,13 +68,13 @@ impl Worker {
         key: Id,
         offset: u64,
     ) -> Result<Option<Key>> {
-        self.access(endpoint, payload, key, offset, |address, key| Job::Put {
-            address,
+        self.access(endpoint, payload, key, offset, |remote, key| Job::Put {
+            remote,
             key,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(
         &mut self,
         endpoint: Id,
@@ -82,20 +82,20 @@ impl Worker {
         key: Id,
         offset: u64,
     ) -> Result<Option<Key>> {
-        self.access(endpoint, payload, key, offset, |address, key| Job::Get {
-            address,
+        self.access(endpoint, payload, key, offset, |remote, key| Job::Get {
+            remote,
             key,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn access(
         &mut self,
         endpoint: Id,
         payload: Payload,
         key: Id,
         offset: u64,
-        job: fn(u64, Rc<Rkey>) -> Job,
+        job: impl FnOnce(u64, Rc<Rkey>) -> Job,
     ) -> Result<Option<Key>> {
         self.require(feature::RMA)?;
         if self.usable(endpoint)?.failure.is_some() {
@@ -122,11 +122,7 @@ impl Worker {
             );
             return Err(Error::new(Kind::OutOfBounds, text));
         }
-        self.submit(Operation::new(
-            job(key.base + offset, key.key.clone()),
-            payload,
-            endpoint,
-        ))
+        self.submit(job(key.base + offset, key.key.clone()), payload, endpoint)
     }
 
     /// Ends once the earlier puts and gets of an endpoint, or of all, are complete at both ends.
@@ -134,11 +130,16 @@ impl Worker {
         self.require(0)?;
         if let Some(endpoint) = endpoint {
             self.usable(endpoint)?;
+            return self.submit(Job::Flush, Payload::EMPTY, endpoint);
         }
-        self.submit(Operation::new(
-            Job::Flush,
-            Payload::EMPTY,
-            endpoint.unwrap_or_default(),
-        ))
+        // UCX's own flush of a worker would also wait for endpoints whose peers have died.
+        let live = self
+            .endpoints
+            .iter()
+            .filter(|(_, endpoint)| endpoint.failure.is_none());
+        let flushes = live
+            .map(|(id, _)| Operation::new(Job::Flush, Payload::EMPTY, id))
+            .collect();
+        Ok(Some(self.submit_together(flushes)))
     }
 }

@@ -25,11 +25,19 @@ pub struct Stream {
 }
 
 impl Worker {
-    #[inline]
+    #[inline(always)]
     pub fn stream_send(&mut self, endpoint: Id, payload: Payload) -> Result<Option<Key>> {
         self.require(feature::STREAM)?;
-        self.usable(endpoint)?.needs_barrier = true;
-        self.submit(Operation::new(Job::StreamSend, payload, endpoint))
+        let state = self.usable(endpoint)?;
+        state.needs_barrier = true;
+        let may_be_self = !state.detects_failure;
+        let key = self.submit(Job::StreamSend, payload, endpoint);
+        if may_be_self {
+            // The `self` transport delivers within the call, and no progress follows.
+            self.read_streams();
+            self.settle();
+        }
+        key
     }
 
     /// Ends once the payload is full.
@@ -37,11 +45,7 @@ impl Worker {
     pub fn stream_recv(&mut self, endpoint: Id, payload: Payload) -> Result<Option<Key>> {
         self.require(feature::STREAM)?;
         self.usable(endpoint)?;
-        self.submit(Operation::new(
-            Job::StreamRecv { filled: 0 },
-            payload,
-            endpoint,
-        ))
+        self.submit(Job::StreamRecv { filled: 0 }, payload, endpoint)
     }
 
     pub(super) fn add_reader(&mut self, key: Key) {
@@ -160,11 +164,7 @@ impl Worker {
         *filled += taken;
         match written {
             Ok(()) if taken < wanted => return Some(taken),
-            Ok(()) => self.mailbox.push(Notice::Ended {
-                key,
-                status: status::OK,
-                values: [0; 2],
-            }),
+            Ok(()) => self.mailbox.end(key, status::OK, 0, 0),
             Err(error) => self.mailbox.push(Notice::Failed { key, error }),
         }
         readers.pop_front();

@@ -58,7 +58,7 @@ fn probe(worker: ucp_worker_h, tag: u64, mask: u64, remove: bool) -> Option<Arri
 }
 
 impl Tags {
-    #[inline]
+    #[inline(always)]
     pub fn unclaimed_bytes(&self) -> usize {
         self.bytes
     }
@@ -119,7 +119,7 @@ impl Tags {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_end(&mut self, operation: &Operation) {
         if matches!(operation.job, Job::TagRecv { .. }) {
             self.unaccounted = self.unaccounted.saturating_sub(1);
@@ -133,15 +133,15 @@ impl Tags {
 }
 
 impl Worker {
-    #[inline]
+    #[inline(always)]
     pub fn tag_send(&mut self, endpoint: Id, payload: Payload, tag: u64) -> Result<Option<Key>> {
         self.require(feature::TAG)?;
         self.usable(endpoint)?;
-        self.submit(Operation::new(Job::TagSend { tag }, payload, endpoint))
+        self.submit(Job::TagSend { tag }, payload, endpoint)
     }
 
     /// Matches across the whole worker, but fails if `endpoint` does.
-    #[inline]
+    #[inline(always)]
     pub fn tag_recv(
         &mut self,
         endpoint: Option<Id>,
@@ -153,11 +153,11 @@ impl Worker {
         if let Some(endpoint) = endpoint {
             self.usable(endpoint)?;
         }
-        self.submit(Operation::new(
+        self.submit(
             Job::TagRecv { tag, mask },
             payload,
             endpoint.unwrap_or_default(),
-        ))
+        )
     }
 
     /// The sender's tag and the length of the oldest match that has arrived.
@@ -199,11 +199,7 @@ impl Worker {
         }
         self.context.memory_type(payload.device)?;
         let arrived = self.tags.reserved.remove(message).ok_or_else(taken)?;
-        self.submit(Operation::new(
-            Job::TagTake(arrived),
-            payload,
-            Id::default(),
-        ))
+        self.submit(Job::TagTake(arrived), payload, Id::default())
     }
 
     pub fn tag_discard(&mut self, message: Id) {

@@ -12,7 +12,7 @@ final class MemoryBenchmarks {
   private static final long GIB = 1 << 30;
 
   /** A long-running JVM has touched its heap; a new one would spend the run on page faults. */
-  private static final String[] WARM_HEAP = {"-Xms512m", "-Xmx512m", "-XX:+AlwaysPreTouch"};
+  static final String[] WARM_HEAP = {"-Xms512m", "-Xmx512m", "-XX:+AlwaysPreTouch"};
 
   private static final String SMALL = " min=256 max=" + MIB + " pool=" + 2 * GIB;
   private static final String LARGE = " min=" + MIB + " max=" + 256 * MIB + " pool=" + 4 * GIB;

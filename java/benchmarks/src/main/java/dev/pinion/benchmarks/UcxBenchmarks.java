@@ -104,7 +104,10 @@ final class UcxBenchmarks {
             Unit.bandwidth(MIB),
             pinion(tcp),
             new Goal("UCXX", ucxx(tcp).env("UCX_TLS", "tcp"), 2.5),
-            new Goal("Netty epoll", Contender.java("case=netty " + tcp).as(Shape.PAIR), 1)));
+            new Goal(
+                "Netty epoll",
+                Contender.java("case=netty " + tcp, MemoryBenchmarks.WARM_HEAP).as(Shape.PAIR),
+                1)));
     String device = "op=tag mode=caller size=" + 64 * MIB + " window=4 device=";
     all.add(
         new Benchmark(
@@ -170,11 +173,11 @@ final class UcxBenchmarks {
   }
 
   private static Contender pinion(String arguments) {
-    return Contender.java("case=ucx " + arguments).as(Shape.PAIR);
+    return Contender.java("case=ucx " + arguments, MemoryBenchmarks.WARM_HEAP).as(Shape.PAIR);
   }
 
   private static Contender jucx(String arguments) {
-    return onLoopback(Contender.java("case=jucx " + arguments))
+    return onLoopback(Contender.java("case=jucx " + arguments, MemoryBenchmarks.WARM_HEAP))
         .env("LD_LIBRARY_PATH", Contender.PEERS.resolve("libucx/lib").toString())
         .env("UCX_ERROR_SIGNALS", "");
   }

@@ -23,6 +23,7 @@ final class Callbacks extends Goal {
   private final ProgressLoop loop;
   private final @Nullable String threadName;
   private volatile @Nullable Thread thread;
+  private @Nullable Thread runner;
 
   /** Without a thread name, callbacks wait for {@link #runHere}. */
   Callbacks(ProgressLoop loop, @Nullable String threadName) {
@@ -82,8 +83,31 @@ final class Callbacks extends Goal {
   }
 
   private void runQueued() {
+    runner = Thread.currentThread();
     for (Runnable callback = queue.poll(); callback != null; callback = queue.poll()) {
       runGuarded(callback);
+    }
+    runner = null;
+  }
+
+  boolean isInsideCallback() {
+    return runner == Thread.currentThread();
+  }
+
+  /** Lets a callback that waits for a future settle those that are queued behind it. */
+  void settleQueued() {
+    for (Runnable callback : queue) {
+      if (callback instanceof Settling settling && queue.remove(settling)) {
+        settling.run();
+      }
+    }
+  }
+
+  /** The callback that completes a future. */
+  record Settling(OperationFuture<?> future) implements Runnable {
+    @Override
+    public void run() {
+      future.settle();
     }
   }
 
@@ -92,7 +116,7 @@ final class Callbacks extends Goal {
     while (true) {
       runQueued();
       Thread.interrupted();
-      if (loop.spin(this, Long.MAX_VALUE)) {
+      if (loop.spin(this, Long.MAX_VALUE, false)) {
         continue;
       }
       loop.handOver();

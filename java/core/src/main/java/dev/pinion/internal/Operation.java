@@ -23,8 +23,10 @@ public abstract class Operation<T> extends Goal {
   final ProgressLoop loop;
   int key = -1;
   private volatile boolean ended;
+  private boolean discarded;
   private @Nullable Failure failure;
-  private @Nullable List<Runnable> watchers;
+  private @Nullable Runnable watcher;
+  private @Nullable List<Runnable> moreWatchers;
 
   /** Makes a pending operation. */
   protected Operation(ProgressLoop loop) {
@@ -89,11 +91,17 @@ public abstract class Operation<T> extends Goal {
   private void end() {
     release(failure);
     ENDED.setRelease(this, true);
-    List<Runnable> waiting = watchers;
-    if (waiting != null) {
-      watchers = null;
-      loop.countWatchers(-waiting.size());
-      waiting.forEach(Runnable::run);
+    Runnable first = watcher;
+    if (first != null) {
+      watcher = null;
+      loop.countWatchers(-1);
+      first.run();
+    }
+    List<Runnable> rest = moreWatchers;
+    if (rest != null) {
+      moreWatchers = null;
+      loop.countWatchers(-rest.size());
+      rest.forEach(Runnable::run);
     }
   }
 
@@ -110,10 +118,12 @@ public abstract class Operation<T> extends Goal {
       if (ended) {
         return false;
       }
-      if (watchers == null) {
-        watchers = new ArrayList<>(2);
+      if (this.watcher == null && moreWatchers == null) {
+        this.watcher = watcher;
+      } else {
+        moreWatchers = moreWatchers == null ? new ArrayList<>() : moreWatchers;
+        moreWatchers.add(watcher);
       }
-      watchers.add(watcher);
       loop.countWatchers(1);
     } finally {
       loop.lock.unlock();
@@ -126,7 +136,12 @@ public abstract class Operation<T> extends Goal {
   protected final boolean unwatch(Runnable watcher) {
     loop.lock.lock();
     try {
-      boolean removed = watchers != null && watchers.remove(watcher);
+      boolean removed = this.watcher == watcher;
+      if (removed) {
+        this.watcher = null;
+      } else {
+        removed = moreWatchers != null && moreWatchers.remove(watcher);
+      }
       loop.countWatchers(removed ? -1 : 0);
       return removed;
     } finally {
@@ -156,7 +171,18 @@ public abstract class Operation<T> extends Goal {
     }
   }
 
-  final void deliver(BiConsumer<? super @Nullable T, @Nullable Throwable> action) {
+  /** Frees the result, once. */
+  final void discardResult() {
+    synchronized (this) {
+      if (discarded) {
+        return;
+      }
+      discarded = true;
+    }
+    discard(result());
+  }
+
+  private void deliver(BiConsumer<? super @Nullable T, @Nullable Throwable> action) {
     if (failure == null) {
       action.accept(result(), null);
     } else {

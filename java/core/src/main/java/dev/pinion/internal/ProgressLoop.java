@@ -27,7 +27,8 @@ public abstract class ProgressLoop {
   private static final int PASSES = 16;
   private static final int ROUNDS_WITHOUT_CLOCK = 8;
   private static final int ARM_ATTEMPTS = 8;
-  private static final long UNARMED_SLEEP_NANOS = 500_000;
+  private static final long FIRST_UNARMED_SLEEP_NANOS = 50_000;
+  private static final long LONGEST_UNARMED_SLEEP_NANOS = 8_000_000;
 
   /** A native sleep cannot be interrupted, so a caller's is cut into slices. */
   private static final long SLEEP_SLICE_NANOS = 50_000_000;
@@ -48,7 +49,7 @@ public abstract class ProgressLoop {
   private final long engine;
   private final String name;
   private final EventReader events;
-  private final Callbacks callbacks;
+  final Callbacks callbacks;
   private final @Nullable ProgressThread thread;
   private final boolean callersPoll;
   private final Queue<Runnable> deferred = new ArrayDeque<>();
@@ -58,6 +59,13 @@ public abstract class ProgressLoop {
   private @Nullable List<Runnable> chores;
   private int watchers;
   private int armRefusals;
+  private long unarmedSleep;
+
+  /** Whether the thread that has the lock is polling for a future. */
+  private boolean joining;
+
+  /** The futures that such a thread has seen the end of, and will probably join next. */
+  private List<OperationFuture<?>> unsettled = new ArrayList<>();
 
   /**
    * Takes over {@code engine}, a handle in {@code transport::LOOPS}. With {@code exclusive}, only
@@ -129,6 +137,7 @@ public abstract class ProgressLoop {
   }
 
   private void unlock() {
+    joining = false;
     List<Runnable> due = chores;
     if (due == null) {
       lock.unlock();
@@ -272,13 +281,38 @@ public abstract class ProgressLoop {
     }
   }
 
+  /**
+   * Has a future settled, under the lock. Waking the callback thread for each of a batch would cost
+   * more than the transfers, so the futures that a joining thread comes across are first left to
+   * it.
+   */
+  final void settleSoon(OperationFuture<?> future) {
+    if (joining) {
+      unsettled.add(future);
+    } else {
+      dispatch(new Callbacks.Settling(future));
+    }
+  }
+
+  /** Takes the futures that {@link #settleSoon} has left. */
+  final List<OperationFuture<?>> takeUnsettled() {
+    if (unsettled.isEmpty()) {
+      return List.of();
+    }
+    lock.lock();
+    List<OperationFuture<?>> taken = unsettled;
+    unsettled = new ArrayList<>();
+    lock.unlock();
+    return taken;
+  }
+
   final void countWatchers(int change) {
     watchers += change;
   }
 
   /** A hint, read without the lock. */
   final boolean isWatched() {
-    return watchers != 0;
+    return watchers != 0 || !unsettled.isEmpty();
   }
 
   final void expectProgress() {
@@ -304,11 +338,12 @@ public abstract class ProgressLoop {
   }
 
   /** Polls unless the lock is held or, in most rounds, wanted. Returns the bits, or TAKEN. */
-  final int tryPoll(int round) {
+  final int tryPoll(int round, boolean forFuture) {
     if ((lock.isWanted() && (round & 15) != 15) || !lock.tryLock()) {
       return TAKEN;
     }
     try {
+      joining = forFuture && thread != null;
       int outcome = closed ? 0 : NativeProgress.poll(engine, PASSES);
       if ((outcome & NativeProgress.ADVANCED) != 0) {
         armRefusals = 0;
@@ -332,7 +367,7 @@ public abstract class ProgressLoop {
   }
 
   /** Polls until the goal is reached, the time is up or the engine has gone quiet. */
-  final boolean spin(Goal goal, long nanos) {
+  final boolean spin(Goal goal, long nanos, boolean forFuture) {
     boolean polls = mayPoll();
     long start = 0;
     long activeAt = 0;
@@ -341,7 +376,7 @@ public abstract class ProgressLoop {
       int outcome = TAKEN;
       if (polls) {
         noteCaller();
-        outcome = tryPoll(round);
+        outcome = tryPoll(round, forFuture);
         runCallbacksIfThreadless();
       }
       advanced |= (outcome & NativeProgress.ADVANCED) != 0;
@@ -367,10 +402,10 @@ public abstract class ProgressLoop {
 
   final boolean await(Operation<?> operation, long nanos) {
     if (nanos == Long.MAX_VALUE) {
-      return spin(operation, nanos) || block(operation, System.nanoTime(), nanos);
+      return spin(operation, nanos, false) || block(operation, System.nanoTime(), nanos);
     }
     long start = System.nanoTime();
-    return spin(operation, nanos) || block(operation, start, nanos);
+    return spin(operation, nanos, false) || block(operation, start, nanos);
   }
 
   private boolean block(Operation<?> operation, long start, long nanos) {
@@ -392,7 +427,7 @@ public abstract class ProgressLoop {
       }
       rest(operation, Math.min(left, SLEEP_SLICE_NANOS));
       if (poll()) {
-        spin(operation, nanos - (System.nanoTime() - start));
+        spin(operation, nanos - (System.nanoTime() - start), false);
       }
     }
     return true;
@@ -404,7 +439,7 @@ public abstract class ProgressLoop {
     long limit = nanos;
     enter();
     try {
-      if (closed || (goal != null && goal.isReached())) {
+      if (closed || (goal != null ? goal.isReached() : !unsettled.isEmpty())) {
         return;
       }
       taken = sleeperPresent;
@@ -413,10 +448,12 @@ public abstract class ProgressLoop {
           armRefusals = 0;
         } else if (armRefusals < ARM_ATTEMPTS) {
           armRefusals++;
+          unarmedSleep = FIRST_UNARMED_SLEEP_NANOS;
           return;
         } else {
           // The transport has work that cannot advance, such as sends to a peer that has stopped.
-          limit = Math.min(nanos, UNARMED_SLEEP_NANOS);
+          limit = Math.min(nanos, unarmedSleep);
+          unarmedSleep = Math.min(unarmedSleep + unarmedSleep / 8, LONGEST_UNARMED_SLEEP_NANOS);
         }
         sleeperPresent = true;
         sleeping = true;

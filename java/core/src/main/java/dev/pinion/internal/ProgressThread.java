@@ -1,5 +1,6 @@
 package dev.pinion.internal;
 
+import java.util.List;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
@@ -16,7 +17,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class ProgressThread {
   /** The nap while a future or a parked thread depends on progress. */
-  private static final long SHORT_NAP_NANOS = 100_000;
+  private static final long SHORT_NAP_NANOS = 200_000;
 
   private static final long LONG_NAP_NANOS = 1_000_000;
   private static final long JOIN_MILLIS = 3_000;
@@ -48,6 +49,7 @@ final class ProgressThread {
               }
               runTasks(before);
               runTasks(after);
+              settle(loop.takeUnsettled());
             });
   }
 
@@ -96,11 +98,16 @@ final class ProgressThread {
     long activeAt = System.nanoTime() - ProgressLoop.TRANSFER_SPIN_NANOS;
     for (int round = 0; !loop.isClosed(); round++) {
       runTasks(before);
-      int outcome = callerDrove ? ProgressLoop.TAKEN : loop.tryPoll(round);
+      int outcome = callerDrove ? ProgressLoop.TAKEN : loop.tryPoll(round, false);
       runTasks(after);
+      List<OperationFuture<?>> unsettled = loop.takeUnsettled();
       if (callerDrove) {
-        standBy();
-      } else if (outcome == ProgressLoop.TAKEN) {
+        standBy(!unsettled.isEmpty());
+        settle(unsettled);
+        continue;
+      }
+      settle(unsettled);
+      if (outcome == ProgressLoop.TAKEN) {
         Thread.yield();
       } else if ((outcome & NativeProgress.ADVANCED) != 0) {
         activeAt = System.nanoTime();
@@ -114,8 +121,16 @@ final class ProgressThread {
     }
   }
 
-  private void standBy() {
-    long nanos = expected || loop.isWatched() ? SHORT_NAP_NANOS : LONG_NAP_NANOS;
+  private void settle(List<OperationFuture<?>> futures) {
+    for (OperationFuture<?> future : futures) {
+      if (!future.settled) {
+        loop.dispatch(new Callbacks.Settling(future));
+      }
+    }
+  }
+
+  private void standBy(boolean briefly) {
+    long nanos = briefly || expected || loop.isWatched() ? SHORT_NAP_NANOS : LONG_NAP_NANOS;
     expected = false;
     nap = nanos;
     if (callerDrove) {

@@ -53,6 +53,10 @@ final class ActiveMessages {
   private final long prefetchLimit;
   private final boolean hasCuda;
   private final Map<Long, Mailbox> mailboxes = new HashMap<>();
+
+  /** The mailboxes of senders that are gone, while they may hold messages. */
+  private final Set<Mailbox> ended = new HashSet<>();
+
   private final Set<Delivery> postponed = new LinkedHashSet<>();
   private final Set<Delivery> fetching = new HashSet<>();
   private final AtomicLong unclaimed = new AtomicLong();
@@ -91,7 +95,7 @@ final class ActiveMessages {
   }
 
   void offered(long id, long length, long flags) {
-    offer = new Delivery.Offer(id, length, (flags & 1) != 0, (flags & 2) != 0);
+    offer = new Delivery.Offer(id, length, (flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0);
   }
 
   /** With a callback, the payload starts with its owner; without, the owner's length is -1. */
@@ -142,6 +146,12 @@ final class ActiveMessages {
   }
 
   private void file(Delivery delivery) {
+    if (delivery.mailbox.sender == 0) {
+      loop.afterLeaving(
+          () -> LOG.warn("Dropped an active message that names neither a callback nor its sender"));
+      abandon(delivery);
+      return;
+    }
     Delivery.Receive receive = delivery.mailbox.receives.poll();
     if (receive != null) {
       claim(delivery, receive);
@@ -187,13 +197,17 @@ final class ActiveMessages {
       charge(delivery, OFFER_COST);
       postponed.add(delivery);
       anyPostponed = true;
+      // The last callback may have started just before it could see that.
+      if (delivery.callback != null && callbacksAreIdle()) {
+        loop.defer(this::rebalance);
+      }
     }
   }
 
   private boolean prefetch(Delivery delivery, Delivery.Offer data) {
     // A callback has nobody to claim its messages, so the oldest is fetched whatever its size.
     boolean due = delivery.mailbox.calls.peek() == delivery && callbacksAreIdle();
-    if (!due && data.length() > prefetchLimit - unclaimed.get()) {
+    if (!due && !data.here() && data.length() > prefetchLimit - unclaimed.get()) {
       return false;
     }
     charge(delivery, MESSAGE_COST + Math.min(data.length(), prefetchLimit));
@@ -257,7 +271,7 @@ final class ActiveMessages {
       buffer = allocate(data);
       Delivery.Fetch fetch = new Delivery.Fetch(loop, delivery, buffer);
       loop.receive(fetch, NativeWorker.AM_FETCH, buffer, 0, data.length(), data.id(), 0);
-    } catch (RuntimeException | OutOfMemoryError e) {
+    } catch (Throwable e) {
       String text =
           "cannot receive an active message of " + data.length() + " bytes: " + e.getMessage();
       int status = e instanceof UcxException known ? known.status() : NoMemoryException.STATUS;
@@ -337,6 +351,7 @@ final class ActiveMessages {
     mailboxes.remove(mailbox.sender, mailbox);
     last = null;
     mailbox.ended = cause;
+    ended.add(mailbox);
     mailbox.receives.forEach(receive -> receive.end(cause));
     mailbox.receives.clear();
     for (Delivery delivery : List.copyOf(postponed)) {
@@ -352,6 +367,7 @@ final class ActiveMessages {
   void abandon(Mailbox mailbox) {
     mailbox.unclaimed.forEach(this::abandon);
     mailbox.unclaimed.clear();
+    ended.remove(mailbox);
   }
 
   private void abandon(Delivery delivery) {
@@ -383,10 +399,8 @@ final class ActiveMessages {
 
   /** Ends and frees everything, once the worker is closed. */
   void close(Failure cause) {
-    for (Mailbox mailbox : List.copyOf(mailboxes.values())) {
-      end(mailbox, cause);
-      abandon(mailbox);
-    }
+    List.copyOf(mailboxes.values()).forEach(mailbox -> end(mailbox, cause));
+    List.copyOf(ended).forEach(this::abandon);
     List.copyOf(fetching).forEach(delivery -> fetched(delivery, null, cause));
   }
 }

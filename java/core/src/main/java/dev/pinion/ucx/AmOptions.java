@@ -43,7 +43,8 @@ public final class AmOptions {
 
   /**
    * Returns these options for a message whose receive fails, if it is from device memory and the
-   * receiver has none. By default it would arrive in host memory.
+   * receiver has none. By default a small one arrives in host memory; UCX cannot do that for a
+   * large one.
    */
   public AmOptions withoutHostFallback() {
     return new AmOptions(header, owner, callback, true);

@@ -9,7 +9,7 @@ import org.jspecify.annotations.Nullable;
 /** An active message on its way to a receive or a callback. Used under the worker's lock. */
 final class Delivery {
   /** Data that the native worker has announced, and that waits for a buffer. */
-  record Offer(long id, long length, boolean device, boolean strict) {}
+  record Offer(long id, long length, boolean device, boolean strict, boolean here) {}
 
   final Mailbox mailbox;
   final byte[] header;

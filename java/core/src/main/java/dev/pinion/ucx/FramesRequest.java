@@ -34,7 +34,7 @@ final class FramesRequest extends Request<List<MemoryBuffer>> {
       for (; count < sizes.length; count++) {
         buffers[count] = NativeUcx.allocateMessage(sizes[count], true);
       }
-    } catch (RuntimeException | OutOfMemoryError e) {
+    } catch (Throwable e) {
       failure = "cannot allocate a device frame of " + sizes[count] + " bytes: " + e.getMessage();
     }
     long[] allocated = Arrays.copyOf(buffers, count);

@@ -16,9 +16,13 @@ import org.jspecify.annotations.Nullable;
  * An operation that has been started, and that ends exactly once.
  *
  * <p>It needs no closing, and holds its buffers' memory until UCX has let go, even if they are
- * closed first. Until it ends, do not write a buffer that it sends or read one that it receives.
- * Any thread may use it. It fails with a {@link UcxException}, or with {@link OutOfMemoryError} if
- * there is no memory for a message that it has to allocate.
+ * closed first. Until it ends, do not write a buffer that it sends or read one that it receives. A
+ * direct {@code ByteBuffer} that another library frees by hand must be kept until then. One failure
+ * leaves a buffer unfit for reuse, and its message says so: a receive that UCX would not give up
+ * after a peer was lost.
+ *
+ * <p>Any thread may use it. It fails with a {@link UcxException}, or with {@link OutOfMemoryError}
+ * if there is no memory for a message that it has to allocate.
  *
  * @param <T> the result
  */
@@ -100,7 +104,8 @@ public abstract class Request<T> extends Operation<T> {
   /**
    * Returns a new future of the outcome. Its continuations run as the worker's callbacks, or at
    * once if the request has ended. Its {@code get} and {@code join} drive the worker, and its
-   * {@code cancel} calls {@link #cancel}.
+   * {@code cancel} calls {@link #cancel}. If it is cancelled or timed out and the request then
+   * succeeds, the message or frames are closed.
    */
   public final CompletableFuture<T> toFuture() {
     return newFuture();

@@ -392,7 +392,8 @@ public final class Worker implements AutoCloseable {
     /**
      * Sets the memory for messages that nobody has asked for yet; the default is 256 MiB, and the
      * least 1 MiB. Past it the worker stops reading, which holds back all its peers, until some are
-     * received. While it has receives pending, it goes on to twice as much.
+     * received. While tag or stream receives are pending it goes on to twice as much, and while
+     * transfers are under way to four times.
      */
     public Builder maxUnclaimedBytes(long bytes) {
       maxUnclaimedBytes = atLeast(1 << 20, bytes, "maxUnclaimedBytes");

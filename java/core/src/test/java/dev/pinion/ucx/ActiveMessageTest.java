@@ -73,7 +73,7 @@ class ActiveMessageTest {
           MemoryType.HOST,
           size -> {
             if (size == 77_777) {
-              throw new IllegalStateException("not that size");
+              throw new AssertionError("not that size");
             }
             return pool.allocate(size + 1000);
           });
@@ -172,6 +172,10 @@ class ActiveMessageTest {
       byte[] streamed = new byte[10];
       back.streamRecv(streamed).await(Pair.PATIENCE);
       assertArrayEquals(message(1), streamed);
+
+      Request<?> unanswered = forth.amRecv();
+      back.close();
+      assertThrows(ConnectionResetException.class, () -> unanswered.await(Pair.PATIENCE));
     }
   }
 }

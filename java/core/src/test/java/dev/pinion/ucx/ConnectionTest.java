@@ -176,6 +176,11 @@ class ConnectionTest {
       endpoint.amSend(Bytes.random(9));
       assertArrayEquals(Bytes.random(9), Bytes.take(accepted.join().amRecv().await(PATIENCE)));
       endpoint.closeAsync(PATIENCE).await();
+
+      Endpoint self = client.connect(client.address(), false);
+      Request<Void> read = self.streamRecv(new byte[3]);
+      self.streamSend(new byte[3]);
+      read.await(PATIENCE);
     }
   }
 
@@ -224,6 +229,26 @@ class ConnectionTest {
               server.tagSend(got, TAG),
               server.flush())) {
         assertThrows(ConnectionResetException.class, () -> pair.await(late));
+      }
+    }
+  }
+
+  @Test
+  void aMessageSentJustBeforeACloseIsReceivedAfterIt() throws Exception {
+    try (Context context = Context.create();
+        Worker server = context.createWorker();
+        Worker client = context.createWorker()) {
+      BlockingQueue<Endpoint> accepted = new LinkedBlockingQueue<>();
+      Listener listener = server.listen(ANY_PORT, request -> accepted.add(request.accept()));
+      for (int i = 0; i < 100; i++) {
+        try (Endpoint near = client.connect(listener.address())) {
+          near.tagSend(new byte[i], TAG).await(PATIENCE);
+        }
+        try (Endpoint far = accepted.take()) {
+          Pair.eventually(() -> !far.isAlive());
+          assertEquals(i, far.tagRecv(new byte[100], TAG).await(PATIENCE).length());
+          assertTrue(far.transports().contains("sysv"), far.transports().toString());
+        }
       }
     }
   }

@@ -106,7 +106,16 @@ class ProgressTest {
               .toFuture()
               .thenApply(
                   info -> {
-                    server.tagRecv(new byte[1], Tag.of(3)).toFuture().join();
+                    server
+                        .tagRecv(new byte[1], Tag.of(3))
+                        .toFuture()
+                        .thenCompose(
+                            third -> {
+                              var later = server.tagRecv(new byte[1], Tag.of(5)).toFuture();
+                              pair.client.tagSend(new byte[1], Tag.of(5));
+                              return later;
+                            })
+                        .join();
                     server.tagSend(new byte[1], Tag.of(4));
                     release.join();
                     return Thread.currentThread();

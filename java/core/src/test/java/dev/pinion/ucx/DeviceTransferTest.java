@@ -1,0 +1,165 @@
+package dev.pinion.ucx;
+
+import static dev.pinion.ucx.Pair.PATIENCE;
+import static dev.pinion.ucx.Pair.TAG;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import dev.pinion.memory.Cuda;
+import dev.pinion.memory.DeviceMemoryBuffer;
+import dev.pinion.memory.HostMemoryBuffer;
+import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.memory.Rmm;
+import dev.pinion.memory.RmmAllocationMode;
+import dev.pinion.testing.Child;
+import dev.pinion.testing.RequiresGpu;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+@RequiresGpu
+class DeviceTransferTest {
+  /** Runs the exchanges with device memory from the driver or from a CUDA pool. */
+  static final class Exchanges {
+    public static void main(String[] args) {
+      if (Boolean.parseBoolean(args[1])) {
+        Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, 1L << 30);
+      }
+      try (Pair pair = Pair.Kind.valueOf(args[0]).open()) {
+        assertTrue(pair.context.hasCudaSupport());
+        for (int size : new int[] {0, 8, 5000, 100_000, 5 << 20}) {
+          byte[] data = Bytes.random(size);
+          try (MemoryBuffer first = Bytes.device(data);
+              MemoryBuffer second = DeviceMemoryBuffer.allocate(size);
+              MemoryBuffer pinned = HostMemoryBuffer.allocate(size, true);
+              MemoryBuffer pageable = HostMemoryBuffer.allocateRaw(size)) {
+            List<MemoryBuffer> route = List.of(first, second, pinned, first, pageable, second);
+            for (int hop = 1; hop < route.size(); hop++) {
+              System.out.println(size + " bytes, hop " + hop);
+              TransferTest.exchange(pair, data, route.get(hop - 1), route.get(hop));
+            }
+          }
+        }
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"THREAD,false", "THREAD,true", "CALLER,true", "TCP,false", "TCP,true"})
+  void everyKindOfTransferMovesDeviceMemory(String kind, String pooled) throws Exception {
+    Child.jvm(Exchanges.class, kind, pooled).run().assertSuccess();
+  }
+
+  @Test
+  void aSendWaitsForItsStreamAndNothingOvertakesIt() {
+    int size = 256 << 20;
+    try (Pair pair = new Pair();
+        Cuda.Stream stream = new Cuda.Stream(true);
+        DeviceMemoryBuffer source = DeviceMemoryBuffer.allocate(size, stream);
+        DeviceMemoryBuffer other = DeviceMemoryBuffer.allocate(size, stream);
+        DeviceMemoryBuffer last = Bytes.device(Bytes.random(100_000))) {
+      for (int i = 0; i < 500; i++) {
+        source.copyFromDeviceBufferAsync(0, other, 0, size, stream);
+      }
+      source.copyFromDeviceBufferAsync(0, last, 0, 100_000, stream);
+      Request<Void> sent = pair.client.tagSend(source, 0, 100_000, TAG);
+      Request<Void> behind = pair.client.tagSend(new byte[1], TAG);
+      assertFalse(sent.isCompleted() || behind.isCompleted());
+      byte[] received = new byte[100_000];
+      pair.await(pair.server.tagRecv(received, TAG));
+      assertArrayEquals(Bytes.random(100_000), received);
+      assertEquals(1, pair.await(pair.server.tagRecv(received, TAG)).length());
+    }
+  }
+
+  @Test
+  void aContextWithoutCudaRefusesDeviceBuffersAndTakesSmallMessagesOnTheHost() {
+    byte[] data = Bytes.random(100_000);
+    try (Context with = Context.create();
+        Context without = Context.builder().config("TLS", "sm,tcp").build();
+        Worker sender = with.createWorker();
+        Worker receiver = without.createWorker();
+        DeviceMemoryBuffer buffer = Bytes.device(data)) {
+      Endpoint forth = sender.connect(receiver.address());
+      Endpoint back = receiver.connect(sender.address());
+      assertThrows(UnsupportedException.class, () -> back.tagSend(buffer, TAG));
+      forth.amSend(buffer, 0, 100, AmOptions.DEFAULT.withoutHostFallback());
+      forth.amSend(buffer);
+      forth.tagMultiSend(List.of(buffer), TAG);
+      forth.amSend(buffer, 0, 100);
+      for (Request<?> refused : List.of(back.amRecv(), back.amRecv(), back.tagMultiRecv(TAG))) {
+        assertThrows(UnsupportedException.class, () -> refused.await(Duration.ofSeconds(10)));
+      }
+      AmMessage message = back.amRecv().await(PATIENCE);
+      assertInstanceOf(HostMemoryBuffer.class, message.buffer());
+      assertArrayEquals(Arrays.copyOf(data, 100), Bytes.take(message));
+    }
+  }
+
+  /** Makes its workers before any CUDA call, and then uses them from new threads. */
+  static final class LateCuda {
+    public static void main(String[] args) {
+      try (Pair pair = new Pair()) {
+        for (int i = 0; i < 10; i++) {
+          byte[] data = Bytes.random(i % 2 == 0 ? 100 : 1 << 20);
+          try (DeviceMemoryBuffer from = Bytes.device(data);
+              DeviceMemoryBuffer to = DeviceMemoryBuffer.allocate(data.length)) {
+            Request<?> received = pair.server.tagRecv(to, TAG);
+            CompletableFuture.runAsync(
+                    () -> pair.client.tagSend(from, TAG), task -> new Thread(task).start())
+                .join();
+            // Not awaiting leaves the transfer to the progress threads.
+            Pair.eventually(received::isCompleted);
+            received.await();
+            assertArrayEquals(data, Bytes.of(to));
+          }
+          Pair.pause(Duration.ofMillis(20));
+        }
+      }
+    }
+  }
+
+  @Test
+  void threadsGetTheirCudaContextWhenTheyNeedIt() throws Exception {
+    String output = Child.jvm(LateCuda.class).run().assertSuccess();
+    assertFalse(output.contains("ERROR"), output);
+  }
+
+  /** Has a second process echo 256 MiB of device memory, and prints the path. */
+  static final class BetweenProcesses {
+    public static void main(String[] args) throws Exception {
+      boolean pooled = Boolean.parseBoolean(args[0]);
+      if (pooled) {
+        Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, 1L << 30);
+      }
+      byte[] data = Bytes.random(256 << 20);
+      try (Context context = Context.create();
+          Worker worker = context.createWorker();
+          Remote peer = new Remote(worker, pooled ? Remote.Part.ECHO_FROM_POOL : Remote.Part.ECHO);
+          DeviceMemoryBuffer buffer = Bytes.device(data)) {
+        peer.endpoint.amSend(buffer);
+        AmMessage echo = peer.endpoint.amRecv().await(PATIENCE);
+        assertInstanceOf(DeviceMemoryBuffer.class, echo.buffer());
+        assertArrayEquals(data, Bytes.take(echo));
+        System.out.println("over " + peer.endpoint.transports());
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"false", "true"})
+  void deviceMemoryCrossesProcessesByCudaIpc(String pooled) throws Exception {
+    String output =
+        Child.jvm(BetweenProcesses.class, pooled).options("-Xmx2g").run().assertSuccess();
+    assertTrue(output.contains("cuda_ipc"), output);
+  }
+}
