@@ -3,13 +3,13 @@
 use super::hello::Window;
 use super::info::{Info, Request};
 use super::library::{api, check, error};
+use super::resting::Interest;
 use super::sys::*;
 use crate::Result;
 use socket2::SockAddr;
 use std::hash::{BuildHasher, RandomState};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::os::fd::RawFd;
 use std::ptr::null_mut;
 
 /// Room for the completions of some eighty endpoints with full queues. Past that, hardware pushes
@@ -67,8 +67,9 @@ pub struct Domain {
     pub limits: Limits,
     /// Where the listener listens.
     pub address: SocketAddr,
-    /// Readable when a queue needs attention, once [`Domain::may_sleep`] has agreed.
-    pub descriptors: [RawFd; 2],
+    /// What to sleep on for connection events and, unless it has a set, for completions.
+    descriptors: Vec<Interest>,
+    has_poll_set: bool,
 }
 
 impl Domain {
@@ -78,10 +79,11 @@ impl Domain {
             wait_obj: FI_WAIT_FD,
             ..Default::default()
         };
+        let has_poll_set = info.is_faster_with_poll();
         let mut cq_attr = fi_cq_attr {
             size: COMPLETIONS,
             format: FI_CQ_FORMAT_DATA,
-            wait_obj: FI_WAIT_FD,
+            wait_obj: if has_poll_set { FI_WAIT_POLLFD } else { FI_WAIT_FD },
             ..Default::default()
         };
         let listening = format!("cannot listen on {}", request.address);
@@ -111,16 +113,9 @@ impl Domain {
             check(call!(listener.raw(), cm.listen()), &listening)?;
             let address = name(|name, length| call!(listener.raw(), cm.getname(name, length)))
                 .ok_or_else(|| error(FI_EADDRNOTAVAIL, listening))?;
-            let mut descriptors = [-1; 2];
-            for (queue, descriptor) in [completions.fid(), notices.fid()]
-                .iter()
-                .zip(&mut descriptors)
-            {
-                let out = std::ptr::from_mut(descriptor).cast();
-                check(
-                    call!(*queue, ops.control(FI_GETWAIT as i32, out)),
-                    "cannot wait on a queue",
-                )?;
+            let mut descriptors = vec![descriptor(notices.fid())?];
+            if !has_poll_set {
+                descriptors.push(descriptor(completions.fid())?);
             }
             Ok(Self {
                 limits: Limits {
@@ -138,6 +133,7 @@ impl Domain {
                 info,
                 address,
                 descriptors,
+                has_poll_set,
             })
         }
     }
@@ -299,6 +295,33 @@ impl Domain {
         // SAFETY: both queues are open, and of this fabric.
         unsafe { call!(self.fabric.raw(), ops.trywait(queues.as_mut_ptr(), 2)) == 0 }
     }
+
+    /// What becomes ready when a queue needs attention, once [`Domain::may_sleep`] has agreed.
+    pub fn interests(&self) -> Vec<Interest> {
+        let mut all = self.descriptors.clone();
+        if self.has_poll_set {
+            let mut set = fi_wait_pollfd::default();
+            let mut room = Vec::<libc::pollfd>::new();
+            // SAFETY: the queue is open. It fills the room if that is enough, and says what it needs.
+            while unsafe { call!(self.completions.fid(), ops.control(FI_GETWAIT as i32, (&raw mut set).cast())) } == -(FI_ETOOSMALL as i32) {
+                room.resize(set.nfds, libc::pollfd { fd: -1, events: 0, revents: 0 });
+                set.fd = room.as_mut_ptr().cast();
+            }
+            // The first only wakes the provider's own blocking calls, and nothing else clears it.
+            let open = room.iter().skip(1).filter(|entry| entry.fd >= 0);
+            all.extend(open.map(|entry| (entry.fd, entry.events)));
+        }
+        all
+    }
+}
+
+/// # Safety
+/// The queue must be open, with `FI_WAIT_FD`.
+unsafe fn descriptor(queue: *mut fid) -> Result<Interest> {
+    let mut fd = -1;
+    // SAFETY: such a queue stores one descriptor.
+    let result = unsafe { call!(queue, ops.control(FI_GETWAIT as i32, (&raw mut fd).cast())) };
+    check(result, "cannot wait on a queue").map(|()| (fd, libc::POLLIN))
 }
 
 pub fn connect(endpoint: &Fid<fid_ep>, destination: SocketAddr, data: &[u8]) -> Result<()> {

@@ -62,6 +62,14 @@ impl Info {
         mode == MR_BASIC || mode & FI_MR_VIRT_ADDR != 0
     }
 
+    /// Whether the provider watches its sockets in the way that its completion queue is waited on.
+    /// With epoll, every packet then pays for a wake-up. From 1.18, `tcp` uses epoll regardless.
+    pub fn is_faster_with_poll(&self) -> bool {
+        // SAFETY: the call has no preconditions.
+        let version = unsafe { (api().fi_version)() };
+        self.names().0 == "tcp" && (1 << 16 | 10..1 << 16 | 18).contains(&version)
+    }
+
     /// A copy for an endpoint that connects from `source`, on any port, to `destination`.
     pub fn towards(&self, mut source: SocketAddr, destination: SocketAddr) -> Self {
         source.set_port(0);

@@ -299,8 +299,8 @@ impl Driver for Node {
         }
         let due = self.links.values().filter_map(Link::due).min();
         let timer: Option<Duration> = due.map(|due| due.saturating_duration_since(Instant::now()));
-        self.resting
-            .plan(self.domain.may_sleep(), self.domain.descriptors, timer)
+        let armed = self.domain.may_sleep();
+        self.resting.plan(armed, self.domain.interests(), timer)
     }
 
     #[inline]

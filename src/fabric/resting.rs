@@ -16,74 +16,85 @@ const BACKLOG: Duration = Duration::from_millis(200);
 const SHORT_NAP: Duration = Duration::from_millis(1);
 const LONG_NAP: Duration = Duration::from_millis(50);
 
+/// A descriptor, and the `poll` events to wait for. Those of epoll have the same values.
+pub type Interest = (RawFd, i16);
+
 #[derive(Default)]
 pub struct Resting {
     /// Since when there has been input, but neither a completion nor an arrival.
     stalled: Option<Instant>,
-    arrivals: Option<OwnedFd>,
+    edges: Option<Edges>,
+}
+
+/// Readable once one of its interests has become ready anew.
+struct Edges {
+    epoll: OwnedFd,
+    interests: Vec<Interest>,
 }
 
 impl Resting {
     #[inline]
     pub fn note_progress(&mut self) {
-        if self.stalled.is_some() {
+        if self.stalled.is_some() || self.edges.is_some() {
             *self = Self::default();
         }
     }
 
     /// `armed` is whether the provider agreed to a sleep, and `timer` when it must end.
-    pub fn plan(&mut self, armed: bool, descriptors: [RawFd; 2], timer: Option<Duration>) -> Rest {
-        if armed && !any_readable(descriptors) {
-            self.note_progress();
-            return Rest::Until(descriptors.into(), timer);
-        }
+    pub fn plan(&mut self, armed: bool, interests: Vec<Interest>, timer: Option<Duration>) -> Rest {
         let at_once = Rest::Until(Vec::new(), Some(Duration::ZERO));
-        let stalled = self.stalled.get_or_insert_with(Instant::now).elapsed();
-        if stalled < PATIENCE {
-            return at_once;
-        }
-        self.arrivals = self.arrivals.take().or_else(|| watch_edges(descriptors));
-        if self.arrivals.as_ref().is_some_and(take_edges) {
-            self.stalled = Some(Instant::now());
-            return at_once;
-        }
-        let nap = if stalled < BACKLOG {
-            SHORT_NAP
+        let mut nap = LONG_NAP;
+        if armed && !any_ready(&interests) {
+            self.stalled = None;
+            // The progress loop can wait only for input, so other events go through the epoll.
+            if interests.iter().all(|(_, events)| *events == libc::POLLIN) {
+                self.edges = None;
+                return Rest::Until(interests.iter().map(|(fd, _)| *fd).collect(), timer);
+            }
         } else {
-            LONG_NAP
-        };
-        let watched = self.arrivals.iter().map(AsRawFd::as_raw_fd).collect();
+            let stalled = self.stalled.get_or_insert_with(Instant::now).elapsed();
+            if stalled < PATIENCE {
+                return at_once;
+            } else if stalled < BACKLOG {
+                nap = SHORT_NAP;
+            }
+        }
+        let current = self.edges.take().filter(|edges| edges.interests == interests);
+        self.edges = current.or_else(|| Edges::new(interests));
+        if self.edges.as_ref().is_some_and(Edges::take) {
+            self.stalled = None;
+            return at_once;
+        }
+        let watched = self.edges.iter().map(|edges| edges.epoll.as_raw_fd()).collect();
         Rest::Until(watched, Some(timer.map_or(nap, |timer| timer.min(nap))))
     }
 }
 
-fn any_readable(descriptors: [RawFd; 2]) -> bool {
-    let mut watched = descriptors.map(|fd| libc::pollfd {
-        fd,
-        events: libc::POLLIN,
-        revents: 0,
-    });
+fn any_ready(interests: &[Interest]) -> bool {
+    let watch = |&(fd, events): &Interest| libc::pollfd { fd, events, revents: 0 };
+    let mut watched: Vec<_> = interests.iter().map(watch).collect();
     // SAFETY: the array is a live local of that length.
-    unsafe { libc::poll(watched.as_mut_ptr(), 2, 0) > 0 }
+    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, 0) > 0 }
 }
 
-/// If this fails, the naps alone keep things moving.
-fn watch_edges(descriptors: [RawFd; 2]) -> Option<OwnedFd> {
-    let mut event = libc::epoll_event {
-        events: (libc::EPOLLIN | libc::EPOLLET) as u32,
-        u64: 0,
-    };
-    // SAFETY: the new descriptor has no other owner, and the event is a live local.
-    unsafe {
-        let epoll = libc::epoll_create1(libc::EPOLL_CLOEXEC);
-        let owned = (epoll >= 0).then(|| OwnedFd::from_raw_fd(epoll))?;
-        let add = |fd| libc::epoll_ctl(epoll, libc::EPOLL_CTL_ADD, fd, &mut event) == 0;
-        descriptors.into_iter().all(add).then_some(owned)
+impl Edges {
+    /// If this fails, the naps alone keep things moving.
+    fn new(interests: Vec<Interest>) -> Option<Self> {
+        // SAFETY: the new descriptor has no other owner, and each event is a live local.
+        unsafe {
+            let raw = libc::epoll_create1(libc::EPOLL_CLOEXEC);
+            let epoll = (raw >= 0).then(|| OwnedFd::from_raw_fd(raw))?;
+            let add = |&(fd, events): &Interest| {
+                let mut event = libc::epoll_event { events: (i32::from(events) | libc::EPOLLET) as u32, u64: 0 };
+                libc::epoll_ctl(raw, libc::EPOLL_CTL_ADD, fd, &mut event) == 0
+            };
+            interests.iter().all(add).then_some(Self { epoll, interests })
+        }
     }
-}
 
-fn take_edges(epoll: &OwnedFd) -> bool {
-    let mut events = [libc::epoll_event { events: 0, u64: 0 }; 2];
-    // SAFETY: the array is a live local of that length.
-    unsafe { libc::epoll_wait(epoll.as_raw_fd(), events.as_mut_ptr(), 2, 0) > 0 }
+    fn take(&self) -> bool {
+        let mut events = vec![libc::epoll_event { events: 0, u64: 0 }; self.interests.len()];
+        // SAFETY: the array is a live local of that length.
+        unsafe { libc::epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), events.len() as _, 0) > 0 }
+    }
 }
