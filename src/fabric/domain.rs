@@ -83,7 +83,11 @@ impl Domain {
         let mut cq_attr = fi_cq_attr {
             size: COMPLETIONS,
             format: FI_CQ_FORMAT_DATA,
-            wait_obj: if has_poll_set { FI_WAIT_POLLFD } else { FI_WAIT_FD },
+            wait_obj: if has_poll_set {
+                FI_WAIT_POLLFD
+            } else {
+                FI_WAIT_FD
+            },
             ..Default::default()
         };
         let listening = format!("cannot listen on {}", request.address);
@@ -303,8 +307,21 @@ impl Domain {
             let mut set = fi_wait_pollfd::default();
             let mut room = Vec::<libc::pollfd>::new();
             // SAFETY: the queue is open. It fills the room if that is enough, and says what it needs.
-            while unsafe { call!(self.completions.fid(), ops.control(FI_GETWAIT as i32, (&raw mut set).cast())) } == -(FI_ETOOSMALL as i32) {
-                room.resize(set.nfds, libc::pollfd { fd: -1, events: 0, revents: 0 });
+            while unsafe {
+                call!(
+                    self.completions.fid(),
+                    ops.control(FI_GETWAIT as i32, (&raw mut set).cast())
+                )
+            } == -(FI_ETOOSMALL as i32)
+            {
+                room.resize(
+                    set.nfds,
+                    libc::pollfd {
+                        fd: -1,
+                        events: 0,
+                        revents: 0,
+                    },
+                );
                 set.fd = room.as_mut_ptr().cast();
             }
             // The first only wakes the provider's own blocking calls, and nothing else clears it.

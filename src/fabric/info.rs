@@ -113,7 +113,7 @@ impl Info {
                     "libfabric has no usable provider '{provider}' on domain '{domain}'"
                 ))
             })?;
-        // The socket providers name no interface for an address such as 127.0.0.2 or 0.0.0.0.
+        // The socket providers name no interface for an address such as 127.0.0.2.
         let fits = |names: (String, String)| {
             names == *wanted || (names.0 == wanted.0 && !usable.contains(&names))
         };

@@ -20,8 +20,11 @@ use std::time::{Duration, Instant};
 /// A link has ended. The error says why, and its subject is the link. Shared with `FabricLoop`.
 pub const ENDED: u32 = 2;
 
-/// Reading connection events is a system call, so only one pass in this many does it.
-const PASSES_PER_ROUND: u32 = 64;
+/// Reading connection events is a system call, so only one idle pass in this many does it.
+const PASSES_PER_ROUND: u32 = 512;
+
+/// What a pass with completions counts as, since it takes longer.
+const BUSY_PASS: u32 = 16;
 
 slotmap::new_key_type! {
     /// Names a link or a region of one node. It goes stale when that does.
@@ -286,6 +289,7 @@ impl Driver for Node {
             advanced = true;
         }
         if advanced {
+            self.passes_left = self.passes_left.saturating_sub(BUSY_PASS);
             self.resting.note_progress();
             self.unpolled = true;
         }

@@ -59,19 +59,30 @@ impl Resting {
                 nap = SHORT_NAP;
             }
         }
-        let current = self.edges.take().filter(|edges| edges.interests == interests);
+        let current = self
+            .edges
+            .take()
+            .filter(|edges| edges.interests == interests);
         self.edges = current.or_else(|| Edges::new(interests));
         if self.edges.as_ref().is_some_and(Edges::take) {
             self.stalled = None;
             return at_once;
         }
-        let watched = self.edges.iter().map(|edges| edges.epoll.as_raw_fd()).collect();
+        let watched = self
+            .edges
+            .iter()
+            .map(|edges| edges.epoll.as_raw_fd())
+            .collect();
         Rest::Until(watched, Some(timer.map_or(nap, |timer| timer.min(nap))))
     }
 }
 
 fn any_ready(interests: &[Interest]) -> bool {
-    let watch = |&(fd, events): &Interest| libc::pollfd { fd, events, revents: 0 };
+    let watch = |&(fd, events): &Interest| libc::pollfd {
+        fd,
+        events,
+        revents: 0,
+    };
     let mut watched: Vec<_> = interests.iter().map(watch).collect();
     // SAFETY: the array is a live local of that length.
     unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, 0) > 0 }
@@ -85,16 +96,29 @@ impl Edges {
             let raw = libc::epoll_create1(libc::EPOLL_CLOEXEC);
             let epoll = (raw >= 0).then(|| OwnedFd::from_raw_fd(raw))?;
             let add = |&(fd, events): &Interest| {
-                let mut event = libc::epoll_event { events: (i32::from(events) | libc::EPOLLET) as u32, u64: 0 };
+                let mut event = libc::epoll_event {
+                    events: (i32::from(events) | libc::EPOLLET) as u32,
+                    u64: 0,
+                };
                 libc::epoll_ctl(raw, libc::EPOLL_CTL_ADD, fd, &mut event) == 0
             };
-            interests.iter().all(add).then_some(Self { epoll, interests })
+            interests
+                .iter()
+                .all(add)
+                .then_some(Self { epoll, interests })
         }
     }
 
     fn take(&self) -> bool {
         let mut events = vec![libc::epoll_event { events: 0, u64: 0 }; self.interests.len()];
         // SAFETY: the array is a live local of that length.
-        unsafe { libc::epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), events.len() as _, 0) > 0 }
+        unsafe {
+            libc::epoll_wait(
+                self.epoll.as_raw_fd(),
+                events.as_mut_ptr(),
+                events.len() as _,
+                0,
+            ) > 0
+        }
     }
 }

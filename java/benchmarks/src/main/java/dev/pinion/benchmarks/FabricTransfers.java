@@ -77,12 +77,15 @@ final class FabricTransfers {
     endpoint.postRecv(memory, exchange.offset(slot), exchange.length(slot), slot, type);
   }
 
-  /** Like {@code fi_pingpong}, it has one buffer to send from and one to receive into. */
+  /**
+   * Like {@code fi_pingpong}, it has one buffer to send from and one to receive into. It answers
+   * first, and posts the next receive while the answer travels.
+   */
   private void pingPong() {
     next =
         (endpoint, slot, immediate, length) -> {
-          receive(endpoint, 0);
           send(endpoint, 1);
+          receive(endpoint, 0);
           count(2);
         };
     FabricEndpoint connected = connect(endpoint -> receive(endpoint, 0));

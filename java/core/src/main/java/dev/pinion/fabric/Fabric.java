@@ -115,6 +115,10 @@ public final class Fabric implements AutoCloseable {
       throw new IllegalArgumentException(
           "the host " + address.getHostString() + " of member " + id + " is not resolved");
     }
+    if (address.getAddress().isAnyLocalAddress()) {
+      throw new IllegalArgumentException(
+          "member " + id + " needs the address of one interface, not the wildcard " + address);
+    }
     return address.getAddress();
   }
 

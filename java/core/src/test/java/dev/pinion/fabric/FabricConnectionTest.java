@@ -57,6 +57,8 @@ class FabricConnectionTest {
       }
     }
     assertThrows(IllegalArgumentException.class, () -> Fabric.open("tcp", "lo", 4, members));
+    Map<Integer, InetSocketAddress> wildcard = Map.of(3, new InetSocketAddress(0));
+    assertThrows(IllegalArgumentException.class, () -> Fabric.open("tcp", "lo", 3, wildcard));
     try (Fabric fabric = Fabric.open(" TCP ", "lo\n", 3, members)) {
       assertEquals(Map.of(3, fabric.address()), fabric.members());
       assertFails(Reason.OTHER, "in use", () -> Provider.TCP.open(0, fabric.address().getPort()));

@@ -15,6 +15,7 @@ import dev.pinion.fabric.Journal.Disconnected;
 import dev.pinion.fabric.Journal.Done;
 import dev.pinion.fabric.Journal.Failed;
 import dev.pinion.memory.HostMemoryBuffer;
+import dev.pinion.memory.PageableMemory;
 import dev.pinion.testing.RequiresFabric;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -211,22 +212,39 @@ class FabricTransferTest {
     }
   }
 
-  /** Memory of this size is unmapped when it is freed, so a late transfer would not get away. */
   @ParameterizedTest
   @EnumSource
-  void memoryOutlivesItsRegionWhileATransferRuns(Provider provider) throws Exception {
+  void memoryOutlivesItsRegionForAsLongAsAPeerCanTouchIt(Provider provider) throws Exception {
     try (Pair pair = new Pair(provider)) {
-      MemoryRegion source = pair.left.allocate(96 * MIB);
-      MemoryRegion target = pair.right.allocate(96 * MIB);
-      source.buffer().setLong(0, 1);
-      pair.toRight.postWrite(
-          source, 0, source.size(), 1, target.remote(), 0, pair.atLeft.type, true, false);
-      source.close();
-      while (target.buffer().getLong(0) == 0 && !Thread.interrupted()) {
-        Thread.yield();
+      long size = 64 * MIB;
+      long before = PageableMemory.getUsedBytes();
+      MemoryRegion source;
+      MemoryRegion target;
+      try (HostMemoryBuffer from = HostMemoryBuffer.allocateRaw(size);
+          HostMemoryBuffer to = HostMemoryBuffer.allocateRaw(size)) {
+        from.setLong(0, 1);
+        to.setLong(0, 0);
+        source = pair.left.register(from);
+        target = pair.right.register(to);
+        // Until this has a receive, it keeps the target's member from learning that a write is
+        // over.
+        pair.toLeft.postEmptySend(0, 0, MessageType.IGNORED);
+        pair.toRight.postWrite(
+            source, 0, size, 1, target.remote(), 0, pair.atLeft.type, true, false);
+        while (to.getLong(0) == 0 && !Thread.interrupted()) {
+          Thread.yield();
+        }
       }
+      source.close();
       target.close();
-      assertEquals(new Done("write", 1, 0, 96 * MIB), pair.atLeft.next());
+      pair.atLeft.assertQuiet();
+      assertTrue(PageableMemory.getUsedBytes() - before > size * 3 / 2);
+
+      pair.toRight.postEmptyRecv(0, MessageType.IGNORED);
+      assertEquals(new Done("write", 1, 0, size), pair.atLeft.next());
+      while (PageableMemory.getUsedBytes() - before > size / 2) {
+        Thread.sleep(1);
+      }
       assertTrue(pair.toLeft.isAlive());
     }
   }
