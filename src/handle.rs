@@ -181,7 +181,7 @@ impl<T: Send + Sync> Table<T> {
         (!first.is_null()).then(|| unsafe { &*first.add(offset) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_vacant(&self) -> u32 {
         let stashed = self.stash.and_then(|key| {
             let take = |stash: &Stash| {

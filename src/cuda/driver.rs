@@ -78,6 +78,7 @@ entry_points! {
 /// The CUDA version whose declarations these are.
 pub const API_VERSION: i32 = sys::CUDA_VERSION as i32;
 
+pub(super) const INVALID_VALUE: i32 = 1;
 const OUT_OF_MEMORY: i32 = 2;
 const INSUFFICIENT_DRIVER: i32 = 35;
 const NEEDS_NEWER_DRIVER: i32 = 36;

@@ -1,6 +1,6 @@
 //! The driver's stream-ordered memory pools.
 
-use super::driver::{NOT_PERMITTED, call};
+use super::driver::{INVALID_VALUE, NOT_PERMITTED, call};
 use super::{Attribute, Device, Stream, driver_version};
 use crate::{Error, Kind, Result};
 use cudarc::driver::sys::{
@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The size of the driver's description of a shared allocation.
 pub const SHARED_POINTER_BYTES: usize = 64;
+
+const IMEX_CHANNELS: &str = "/dev/nvidia-caps-imex-channels";
 
 /// How a pool can be shared, with the driver's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +65,8 @@ impl PoolAttribute {
 pub struct MemoryPool {
     raw: usize,
     device: &'static Device,
-    /// Driver 580 crashes in destroying a pool whose fabric export it has refused.
-    indestructible: AtomicBool,
+    /// After refusing a pool's fabric export, driver 580 crashes when the pool next releases memory.
+    frozen: AtomicBool,
 }
 
 fn location(device: &Device) -> CUmemLocation {
@@ -135,7 +137,7 @@ impl MemoryPool {
         Self {
             raw,
             device,
-            indestructible: AtomicBool::new(false),
+            frozen: AtomicBool::new(false),
         }
     }
 
@@ -166,6 +168,9 @@ impl MemoryPool {
     }
 
     pub fn trim_to(&self, keep: usize) -> Result<()> {
+        if self.frozen.load(Relaxed) {
+            return Ok(());
+        }
         self.device
             // SAFETY: the pool is alive.
             .run(|| unsafe { call!(cuMemPoolTrimTo(self.handle(), keep)) })
@@ -185,6 +190,9 @@ impl MemoryPool {
     }
 
     pub fn set(&self, attribute: PoolAttribute, value: u64) -> Result<()> {
+        if attribute == PoolAttribute::ReleaseThreshold && self.frozen.load(Relaxed) {
+            return Ok(());
+        }
         // SAFETY: the pool is alive. A 32-bit attribute is read from the low half of `value`.
         self.device.run(|| unsafe {
             call!(cuMemPoolSetAttribute(
@@ -228,14 +236,11 @@ impl MemoryPool {
             ))
         });
         result.map(|()| exported).map_err(|cause| {
-            let advice = match (handle, cause.code()) {
-                (HandleType::Fabric, NOT_PERMITTED) => {
-                    "fabric handles need an IMEX channel under /dev/nvidia-caps-imex-channels that \
-                     this user may open; on one host, PosixFileDescriptor needs none"
-                }
-                _ => "the pool must have been created with that handle type",
+            let advice = match cause.code() {
+                INVALID_VALUE => "; it must have been created with that handle type",
+                _ => "",
             };
-            let message = format!("cannot export the pool as {handle:?}: {cause}; {advice}");
+            let message = format!("cannot export the pool as {handle:?}: {cause}{advice}");
             Error::with_code(Kind::Cuda, cause.code(), message)
         })
     }
@@ -247,8 +252,25 @@ impl MemoryPool {
     }
 
     pub fn export_fabric_handle(&self) -> Result<[u8; 64]> {
+        let mut channels = std::fs::read_dir(IMEX_CHANNELS)
+            .into_iter()
+            .flatten()
+            .flatten();
+        if !channels.any(|channel| std::fs::File::open(channel.path()).is_ok()) {
+            let message = format!(
+                "cannot export the pool as Fabric: that needs an IMEX channel under {IMEX_CHANNELS} \
+                 that this user may open; on one host, PosixFileDescriptor needs none"
+            );
+            return Err(Error::with_code(Kind::Cuda, NOT_PERMITTED, message));
+        }
         self.export(HandleType::Fabric, [0; 64])
-            .inspect_err(|_| self.indestructible.store(true, Relaxed))
+            .inspect_err(|cause| {
+                if cause.code() != INVALID_VALUE {
+                    let _ = self.set(PoolAttribute::ReleaseThreshold, u64::MAX);
+                    self.frozen.store(true, Relaxed);
+                    tracing::warn!("a pool whose export was refused keeps its memory from now on");
+                }
+            })
     }
 
     /// # Safety
@@ -299,11 +321,7 @@ impl MemoryPool {
 
 impl Drop for MemoryPool {
     fn drop(&mut self) {
-        if *self.indestructible.get_mut() {
-            // Its memory still goes: what is idle now, and the rest at the next wait.
-            let _ = self
-                .set(PoolAttribute::ReleaseThreshold, 0)
-                .and(self.trim_to(0));
+        if *self.frozen.get_mut() {
             return;
         }
         // SAFETY: this is the only owner. The driver refuses to destroy a device's default pool.

@@ -53,7 +53,7 @@ impl BlockCache {
     }
 
     /// Takes a block of at least `units` from the lowest bin within `reach`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, units: u32, reach: usize) -> Option<Block> {
         let own = bin_of(units);
         let own_fits = self
@@ -94,7 +94,7 @@ impl BlockCache {
         Some(self.pop(self.last_evicted))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, bin: usize) -> Block {
         let index = self.first[bin];
         let (block, next) = &mut self.entries[index as usize];

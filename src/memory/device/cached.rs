@@ -292,7 +292,7 @@ fn slack_of(block: Block, size: usize) -> isize {
 }
 
 impl Stock {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, units: u32, slack_limit: Option<usize>) -> Option<Block> {
         self.idle_rounds = 0;
         let Some(slack_limit) = slack_limit else {

@@ -239,10 +239,7 @@ impl Core {
             return None;
         }
         let units = size.div_ceil(UNIT) as u32;
-        let cached = self
-            .caches
-            .with_own(|cache, _| cache.take(units, NEAR))
-            .flatten();
+        let cached = self.caches.with_own(|cache, _| cache.take(units, NEAR));
         let block = cached.or_else(|| self.carve(units))?;
         self.gauge.add(units as usize * UNIT);
         let Block {
@@ -272,6 +269,7 @@ impl Core {
             if cache.exceeds(limit) {
                 self.free(&cache.drain());
             }
+            Some(())
         });
         cached.unwrap_or_else(|| self.free(&[block]));
     }

@@ -73,8 +73,8 @@ impl ThreadCaches {
 
     /// Runs `body` with this thread's cache and its limit, if it has one now. `body` must not use
     /// or stop the caches.
-    #[inline]
-    pub fn with_own<T>(&self, body: impl FnOnce(&mut BlockCache, usize) -> T) -> Option<T> {
+    #[inline(always)]
+    pub fn with_own<T>(&self, body: impl FnOnce(&mut BlockCache, usize) -> Option<T>) -> Option<T> {
         let number = threads::own_seat();
         if number == SHARED || !self.are_on() {
             return None;
@@ -83,9 +83,11 @@ impl ThreadCaches {
         seat.in_use.store(true, Relaxed);
         let _in_use = InUse(&seat.in_use);
         threads::light_fence();
+        if !self.are_on() {
+            return None;
+        }
         // SAFETY: the seat is this thread's alone, and `stop` keeps out while the flag is up.
-        self.are_on()
-            .then(|| body(unsafe { &mut *seat.cache.get() }, self.limit.load(Relaxed)))
+        body(unsafe { &mut *seat.cache.get() }, self.limit.load(Relaxed))
     }
 
     #[cold]

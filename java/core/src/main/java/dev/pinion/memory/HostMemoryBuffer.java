@@ -35,6 +35,9 @@ public class HostMemoryBuffer extends MemoryBuffer {
   /** How many bytes {@link #window} serves; 0 once closed, so one check covers both. */
   private int near;
 
+  /** Whether {@link #window} keeps the memory, so that closing has to let go of it. */
+  private boolean anchored;
+
   /** Moves part of an array to or from a view of the buffer. */
   private interface Transfer {
     void run(ByteBuffer bytes, int arrayIndex, int count);
@@ -44,11 +47,13 @@ public class HostMemoryBuffer extends MemoryBuffer {
   HostMemoryBuffer(long handle, Windows.@Nullable Anchored windows) {
     super(handle);
     window = windows != null ? windows.at(address) : Windows.shared(address);
+    anchored = windows != null;
     near = (int) Math.min(length, Windows.REACH);
   }
 
   private HostMemoryBuffer(long address, long length, HostMemoryBuffer parent) {
     super(address, length, parent);
+    anchored = parent.anchored;
     int index = Windows.index(address);
     boolean sameWindow = address - index == parent.address - Windows.index(parent.address);
     window =
@@ -66,6 +71,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
   static HostMemoryBuffer adopt(long handle, long anchor) {
     HostMemoryBuffer buffer = new HostMemoryBuffer(handle, null);
     if (anchor != 0) {
+      buffer.anchored = true;
       // A pool watches its own memory.
       buffer.window =
           Windows.anchored(buffer.address, anchor, buffer.isPinned() ? 0 : buffer.length);
@@ -120,7 +126,9 @@ public class HostMemoryBuffer extends MemoryBuffer {
   final void invalidate() {
     super.invalidate();
     near = 0;
-    window = Windows.CLOSED;
+    if (anchored) {
+      window = Windows.shared(0);
+    }
   }
 
   /** It compares ints, because those are the checks that the JIT can take out of a loop. */

@@ -26,9 +26,6 @@ final class Windows {
   /** The longest range that is sure to fit its window. */
   static final int REACH = (1 << SHIFT) - 1;
 
-  /** The window of a closed buffer. It is read-only, since the buffer's own may have been. */
-  static final ByteBuffer CLOSED = ByteBuffer.allocateDirect(0).asReadOnlyBuffer();
-
   /**
    * A collection is requested when windows alone keep this much; each range counts 1 MiB or more.
    */
