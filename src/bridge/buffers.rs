@@ -32,6 +32,7 @@ pub fn methods() -> Vec<Method> {
         copy,
         copy_on_host,
         fill_on_host,
+        load,
         record_use,
         tidy,
     ]
@@ -164,6 +165,11 @@ fn copy_on_host(
 
 fn fill_on_host(buffer: Handle, offset: usize, size: usize, value: i32) -> Result<()> {
     memory::copy::fill_on_host(&Span::new(buffer, offset, size)?, value as u8)
+}
+
+fn load(buffer: Handle, offset: usize, size: usize) -> Result<()> {
+    let span = Span::new(buffer, offset, size)?;
+    memory::host::mapping::load(span.address(), span.len())
 }
 
 fn record_use(buffer: Handle, stream: Handle) -> Result<()> {

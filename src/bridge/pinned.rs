@@ -26,6 +26,9 @@ pub fn methods() -> Vec<Method> {
     ]
 }
 
+/// As in `PinnedPool.Builder`.
+const NO_GPU: i32 = -2;
+
 /// A negative `gpu` or `numa_node` leaves the choice to Pinion.
 fn create(size: i64, gpu: i32, threads: i32, numa_node: i32) -> Result<Handle> {
     let negative = |_| {
@@ -36,6 +39,7 @@ fn create(size: i64, gpu: i32, threads: i32, numa_node: i32) -> Result<Handle> {
     };
     let size = usize::try_from(size).map_err(negative)?;
     let device = match cuda::available() {
+        Ok(()) if gpu == NO_GPU => None,
         Ok(()) if gpu >= 0 => Some(cuda::select_device(gpu)?),
         Ok(()) => Some(cuda::bind()?),
         Err(cause) => {

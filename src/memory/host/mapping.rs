@@ -62,6 +62,21 @@ pub unsafe fn advise(address: usize, size: usize, advice: i32) -> io::Result<()>
     }
 }
 
+/// Reads a range's pages in. A failing disk is an error here, where a touch would raise SIGBUS.
+pub fn load(address: usize, size: usize) -> Result<()> {
+    if size == 0 {
+        return Ok(());
+    }
+    let lead = address % page_size();
+    // SAFETY: neither advice discards anything.
+    let apply = |advice| unsafe { advise(address - lead, lead + size, advice) };
+    match apply(libc::MADV_POPULATE_READ) {
+        Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => apply(libc::MADV_WILLNEED),
+        outcome => outcome,
+    }
+    .map_err(|cause| Error::io("cannot read the mapped file", cause))
+}
+
 /// Maps `size` bytes of untouched memory for good, aligned to a huge page.
 pub fn reserve(size: usize) -> Result<usize> {
     // SAFETY: the kernel picks a free range.

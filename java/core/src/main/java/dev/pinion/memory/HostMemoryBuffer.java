@@ -117,6 +117,16 @@ public class HostMemoryBuffer extends MemoryBuffer {
     return buffer;
   }
 
+  /**
+   * Reads a mapped file's bytes into memory now, so that later reads need not wait for the disk.
+   *
+   * @throws IOException if the disk fails; kernels before 5.14 cannot tell, and only start to read
+   */
+  public final void load() throws IOException {
+    NativeBuffers.load(handle(), offset(), length);
+    Reference.reachabilityFence(this);
+  }
+
   /** Returns whether the memory is from a pinned pool. */
   public final boolean isPinned() {
     return NativeHandle.use(this, NativeBuffers.isPinned(handle()));

@@ -53,6 +53,8 @@ final class NativeBuffers {
 
   static native void copyOnHost(long to, long toOffset, long from, long fromOffset, long size);
 
+  static native void load(long buffer, long offset, long size) throws IOException;
+
   static native void fillOnHost(long buffer, long offset, long size, int value);
 
   static native void recordUse(long buffer, long stream);

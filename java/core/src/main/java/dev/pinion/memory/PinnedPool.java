@@ -35,6 +35,8 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
 
   /** Settings for a pool, for use by one thread. */
   public static final class Builder {
+    private static final int NO_GPU = -2;
+
     private final long size;
     private int gpuId = -1;
     private int threads;
@@ -46,7 +48,13 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
 
     /** Registers the memory through this GPU; by default, or if negative, the thread's own. */
     public Builder gpu(int gpuId) {
-      this.gpuId = gpuId;
+      this.gpuId = Math.max(gpuId, -1);
+      return this;
+    }
+
+    /** Leaves every GPU alone, as on a machine without one: the memory is only pre-faulted. */
+    public Builder withoutGpu() {
+      gpuId = NO_GPU;
       return this;
     }
 

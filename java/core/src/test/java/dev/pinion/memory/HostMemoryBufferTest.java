@@ -198,6 +198,7 @@ class HostMemoryBufferTest {
             HostMemoryBuffer.mapFile(file, MapMode.READ_WRITE, 4099, 9000);
         HostMemoryBuffer readOnly = HostMemoryBuffer.mapFile(file, MapMode.READ_ONLY, 4099, 9000);
         HostMemoryBuffer slice = readOnly.slice(1, 8)) {
+      readOnly.load();
       assertArrayEquals(Arrays.copyOfRange(bytes, 4099, 13_099), contents(readOnly));
       writable.setLong(1, 77);
       assertEquals(77, slice.getLong(0));
