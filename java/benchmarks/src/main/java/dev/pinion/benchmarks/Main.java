@@ -46,6 +46,7 @@ public final class Main {
     List<Benchmark> chosen = new ArrayList<>(MemoryBenchmarks.all());
     chosen.addAll(UcxBenchmarks.all());
     chosen.addAll(FabricBenchmarks.all());
+    chosen.addAll(SparkBenchmarks.all());
     for (String name : names) {
       if (chosen.stream().noneMatch(benchmark -> benchmark.name().startsWith(name))) {
         System.err.println("bench: no name starts with '" + name + "'; --list shows them");
