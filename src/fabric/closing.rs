@@ -7,7 +7,7 @@
 
 use super::domain::name;
 use super::library::error;
-use super::node::{ENDED, Id, Node, State};
+use super::node::{ENDED, Id, Link, Node, State};
 use super::sys::*;
 use super::work::{Action, Work};
 use crate::memory::Span;
@@ -16,6 +16,9 @@ use crate::{Error, Result};
 use std::time::{Duration, Instant};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How many looks a fence may keep closed regions' memory for, before a warning.
+const LOOKS_TO_WARN: u64 = 10;
 
 /// Enough for a socket provider to read all that a dead socket still holds.
 const PASSES_TO_DRAIN: usize = 4096;
@@ -28,6 +31,8 @@ pub(super) struct Watch {
     pub retired: Vec<Span>,
     /// What waits for the fence that is under way.
     fence: Option<Vec<Span>>,
+    /// The looks since a fence last returned at which closed regions' memory was kept.
+    looks_kept: u64,
     probing: bool,
     next_look: Instant,
     /// Whether anything has completed since the last look.
@@ -40,14 +45,15 @@ impl Watch {
             unconfirmed: false,
             retired: Vec::new(),
             fence: None,
+            looks_kept: 0,
             probing: false,
             next_look: Instant::now(),
             moved: true,
         }
     }
 
-    pub fn due(&self, sending: usize) -> Option<Instant> {
-        (sending > 0 || self.fence.is_some() || !self.retired.is_empty()).then_some(self.next_look)
+    pub fn due(&self, is_busy: bool) -> Option<Instant> {
+        (is_busy || self.fence.is_some() || !self.retired.is_empty()).then_some(self.next_look)
     }
 }
 
@@ -101,8 +107,17 @@ impl Node {
 
     /// Probes a link whose work has stalled.
     pub(super) fn tend(&mut self, id: Id, now: Instant) {
-        let watch = &mut self.links[id].watch;
+        let Link { watch, member, .. } = &mut self.links[id];
         watch.next_look = now + PROBE_INTERVAL;
+        if !watch.retired.is_empty() || watch.fence.as_ref().is_some_and(|kept| !kept.is_empty()) {
+            watch.looks_kept += 1;
+            if watch.looks_kept == LOOKS_TO_WARN {
+                tracing::warn!(
+                    "the memory of closed regions is kept until member {member} answers; \
+                     it has stopped, or a message to or from it waits for a receive"
+                );
+            }
+        }
         if !std::mem::take(&mut watch.moved) && !watch.probing {
             self.links[id].watch.probing = self.post_own(id, Action::Probe);
         }
@@ -112,30 +127,32 @@ impl Node {
     /// Starts a fence if one is wanted, or finishes a close that needs no more.
     pub(super) fn advance(&mut self, id: Id) {
         let link = &mut self.links[id];
-        if link.watch.fence.is_some() || link.fault.is_some() {
+        if link.watch.fence.is_some() {
             return;
         }
         let drained = link.state == State::Closing && link.sending == 0;
-        if !link.watch.retired.is_empty() || (drained && link.watch.unconfirmed) {
-            if self.post_own(id, Action::Fence) {
-                let watch = &mut self.links[id].watch;
-                watch.fence = Some(std::mem::take(&mut watch.retired));
-                watch.unconfirmed = false;
-            }
-        } else if drained {
+        if drained && !link.watch.unconfirmed {
+            // This holds despite a fault, since the news of the peer's close can overtake its answer.
             let cause = closed(link.member);
             if let Some(key) = link.waiter.take() {
                 self.table.remove(key);
                 self.events.done(key, [0; 3]);
             }
             self.fault(id, cause);
+        } else if link.fault.is_none()
+            && (drained || !link.watch.retired.is_empty())
+            && self.post_own(id, Action::Fence)
+        {
+            let watch = &mut self.links[id].watch;
+            watch.fence = Some(std::mem::take(&mut watch.retired));
+            watch.unconfirmed = false;
         }
     }
 
     pub(super) fn own_work_done(&mut self, id: Id, action: Action) {
         let watch = &mut self.links[id].watch;
         match action {
-            Action::Fence => watch.fence = None,
+            Action::Fence => (watch.fence, watch.looks_kept) = (None, 0),
             _ => watch.probing = false,
         }
         self.advance(id);

@@ -74,6 +74,7 @@ impl Node {
             },
             watch: Watch::new(),
             peer: Window::default(),
+            is_exchange: region.is_some(),
             sending: 0,
             receiving: 0,
             waiter: None,

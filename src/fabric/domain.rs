@@ -155,12 +155,14 @@ impl Domain {
         size: usize,
         writable: bool,
     ) -> Result<Registration> {
+        // A write's source is only read, which needs no bit on verbs. Its older versions take
+        // `FI_WRITE` for local write access, which read-only memory refuses.
         let written = if writable {
-            FI_RECV | FI_READ | FI_REMOTE_WRITE
+            FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_WRITE
         } else {
             0
         };
-        let access = (FI_SEND | FI_WRITE | FI_REMOTE_READ | written).into();
+        let access = (FI_SEND | FI_REMOTE_READ | written).into();
         // Unless the provider picks keys, random ones keep a stale key from fitting a newer region.
         let key = RandomState::new().hash_one(address) & self.key_mask;
         // SAFETY: the domain is open, and the caller vouches for the memory.

@@ -13,8 +13,14 @@ use std::sync::OnceLock;
 /// The API that Pinion asks for, which is also the oldest library that it runs on.
 pub const API_VERSION: u32 = 1 << 16 | 9;
 
-/// Without these, the PSM libraries install crash handlers over the JVM's as they load.
-const NO_HANDLERS: &[(&str, &str)] = &[("IPATH_NO_BACKTRACE", "1"), ("HFI_NO_BACKTRACE", "1")];
+/// What libfabric and its dependencies read as they start.
+const VARIABLES: &[(&str, &str)] = &[
+    // Without these, the PSM libraries install crash handlers over the JVM's.
+    ("IPATH_NO_BACKTRACE", "1"),
+    ("HFI_NO_BACKTRACE", "1"),
+    // A cached registration keeps its key valid after it is closed, and ignores the access bits.
+    ("FI_MR_CACHE_MAX_COUNT", "0"),
+];
 
 entry_points! {
     pub struct Api {
@@ -49,7 +55,7 @@ pub fn load(path: Option<&str>) -> Result<String> {
 
 fn open(name: &str) -> Result<Api, String> {
     // SAFETY: libfabric's constructors are sound, and the guard keeps the signal handlers.
-    let library = unsafe { loading::open(name.as_ref(), NO_HANDLERS) }?;
+    let library = unsafe { loading::open(name.as_ref(), VARIABLES) }?;
     // SAFETY: the declarations follow fabric.h, and the library is never unloaded.
     let api =
         unsafe { Api::resolve(&library) }.map_err(|lacked| format!("{name} lacks {lacked}"))?;
@@ -57,8 +63,8 @@ fn open(name: &str) -> Result<Api, String> {
     if number < API_VERSION {
         return Err(format!("{name} is version {text}"));
     }
-    // The first query loads the providers that are libraries of their own.
-    loading::guarded(NO_HANDLERS, || {
+    // The first query reads the settings, and loads the providers that are libraries of their own.
+    loading::guarded(VARIABLES, || {
         let mut list = null_mut();
         // SAFETY: every argument may be null, and so may the list that is freed.
         unsafe {

@@ -63,6 +63,8 @@ pub(super) struct Link {
     pub watch: Watch,
     /// What the peer's hello offered.
     pub peer: Window,
+    /// Whether the hellos offer users' regions, which no probe or fence may touch.
+    pub is_exchange: bool,
     /// The user's pending sends, writes and reads.
     pub sending: usize,
     pub receiving: usize,
@@ -260,7 +262,9 @@ impl Link {
     fn due(&self) -> Option<Instant> {
         let own = match self.state {
             State::Waiting => self.attempts.next,
-            State::Open | State::Closing => self.watch.due(self.sending),
+            State::Open => self.watch.due(self.sending > 0),
+            // Its fence may have found the provider full.
+            State::Closing => self.watch.due(true),
             State::New | State::Handshake => None,
         };
         own.into_iter().chain(self.deadline).min()

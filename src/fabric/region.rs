@@ -100,7 +100,8 @@ impl Node {
     }
 
     /// A software provider checks a key only when a transfer begins, so a peer's may still be
-    /// running. Each link keeps the memory until a fence shows that it is not.
+    /// running. Each link that carries transfers keeps the memory until a fence shows that it is
+    /// not.
     #[cold]
     fn retire(&mut self, id: Id) {
         let Some(Region {
@@ -113,7 +114,7 @@ impl Node {
             return;
         };
         drop(registration);
-        for id in self.links_where(|link| shared && link.endpoint.is_some()) {
+        for id in self.links_where(|link| shared && !link.is_exchange && link.endpoint.is_some()) {
             self.links[id].watch.retired.push(memory.clone());
             if self.links[id].state != State::Handshake {
                 self.advance(id);

@@ -256,6 +256,9 @@ public final class FabricEndpoint implements AutoCloseable {
   /** Takes the end of the native link, under the lock. */
   void ended(Failure cause) {
     end = cause;
+    if (!closed) {
+      lostBeforeClose = cause;
+    }
     makeRoom();
     reportDisconnect();
   }
@@ -275,6 +278,9 @@ public final class FabricEndpoint implements AutoCloseable {
    * timeout or an interrupt it ends it regardless. Work that is still pending then fails, as unused
    * receives always do. Closing again only waits for the first close.
    *
+   * <p>The peer's confirmation cannot pass a message of its own that has no receive here, so post a
+   * receive for each, credits too, before closing.
+   *
    * @return false if delivery is in doubt, because the time ran out or the connection was lost
    */
   public boolean close(Duration timeout) {
@@ -293,7 +299,6 @@ public final class FabricEndpoint implements AutoCloseable {
     loop.ifOpen(
         node -> {
           if (!closed) {
-            lostBeforeClose = end;
             closed = true;
             makeRoom();
             int ticket = NativeFabric.closeLink(node, link, nanos);

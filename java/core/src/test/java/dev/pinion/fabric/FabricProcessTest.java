@@ -159,6 +159,25 @@ class FabricProcessTest {
     }
   }
 
+  /** Opens a fabric, and closes it. */
+  static final class Opener {
+    public static void main(String[] args) {
+      Provider.TCP.open(0).close();
+    }
+  }
+
+  @RequiresFabric
+  @Test
+  void libfabricStartsWithoutItsRegistrationCache() throws Exception {
+    String log =
+        Child.jvm(Opener.class)
+            .env("FI_LOG_LEVEL", "info")
+            .env("FI_MR_CACHE_MAX_COUNT", "64")
+            .run()
+            .assertSuccess();
+    assertTrue(log.contains("mr_cache_max_count=0"), log);
+  }
+
   /** Finds libfabric missing, and goes on. */
   static final class Missing {
     public static void main(String[] args) {

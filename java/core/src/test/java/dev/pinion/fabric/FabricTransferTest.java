@@ -296,6 +296,10 @@ class FabricTransferTest {
       pair.toLeft.postRead(target, 0, 5, 1, source.remote(), 0, pair.atRight.type);
       assertEquals(new Done("read", 1, 0, 5), pair.atRight.next());
       assertArrayEquals(content, bytesOf(target));
+      MemoryRegion copy = pair.allocate(pair.right, 5);
+      pair.toRight.postWrite(source, 0, 5, 3, copy.remote(), 0, pair.atLeft.type, true, false);
+      assertEquals(new Done("write", 3, 0, 5), pair.atLeft.next());
+      assertArrayEquals(content, bytesOf(copy));
       pair.toLeft.postWrite(target, 0, 5, 2, source.remote(), 0, pair.atRight.type, true, false);
       assertEquals(new Failed(2, Reason.DISCONNECTED), pair.atRight.next());
     }
