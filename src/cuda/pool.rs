@@ -76,6 +76,14 @@ fn location(device: &Device) -> CUmemLocation {
     }
 }
 
+fn has_imex_channel() -> bool {
+    let mut channels = std::fs::read_dir(IMEX_CHANNELS)
+        .into_iter()
+        .flatten()
+        .flatten();
+    channels.any(|channel| std::fs::File::open(channel.path()).is_ok())
+}
+
 fn check_support(device: &Device, handle: HandleType, maximum: usize) -> Result<()> {
     let has = |attribute, mask: i32| device.attribute(attribute).is_ok_and(|v| v & mask != 0);
     let gpu = device.ordinal();
@@ -101,6 +109,9 @@ impl MemoryPool {
     /// A `maximum` of 0 leaves the size to the system.
     pub fn new(device: &'static Device, handle: HandleType, maximum: usize) -> Result<Self> {
         check_support(device, handle, maximum)?;
+        // UCX tries to export any fabric pool that it sends from, and a refusal is fatal: see `frozen`.
+        let unusable = handle == HandleType::Fabric && !has_imex_channel();
+        let handle = if unusable { HandleType::None } else { handle };
         let decompresses = device
             .attribute(Attribute::Decompression)
             .is_ok_and(|mask| mask != 0);
@@ -252,11 +263,7 @@ impl MemoryPool {
     }
 
     pub fn export_fabric_handle(&self) -> Result<[u8; 64]> {
-        let mut channels = std::fs::read_dir(IMEX_CHANNELS)
-            .into_iter()
-            .flatten()
-            .flatten();
-        if !channels.any(|channel| std::fs::File::open(channel.path()).is_ok()) {
+        if !has_imex_channel() {
             let message = format!(
                 "cannot export the pool as Fabric: that needs an IMEX channel under {IMEX_CHANNELS} \
                  that this user may open; on one host, PosixFileDescriptor needs none"
