@@ -115,7 +115,8 @@ final class UcxBenchmarks {
             "64 MiB of async-pool device memory",
             Unit.bandwidth(64 * MIB),
             pinion(device + "async").onGpu(),
-            new Goal("UCXX", ucxx(device + "async").onGpu(), 100),
+            // On UCX's defaults it takes pool memory for the host's, and aborts.
+            new Goal("UCXX", ucxx(device + "async").env("UCX_MEMTYPE_CACHE", "n").onGpu(), 100),
             new Goal("Pinion, plain device memory", pinion(device + "plain").onGpu(), 0.6)));
     all.add(
         new Benchmark(

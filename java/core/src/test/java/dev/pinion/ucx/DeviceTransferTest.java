@@ -31,8 +31,12 @@ class DeviceTransferTest {
   /** Runs the exchanges with device memory from the driver or from a CUDA pool. */
   static final class Exchanges {
     public static void main(String[] args) {
-      if (Boolean.parseBoolean(args[1])) {
-        Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, 1L << 30);
+      if (!args[1].equals("driver")) {
+        boolean fabric = args[1].equals("fabric");
+        Rmm.initialize(
+            fabric ? RmmAllocationMode.CUDA_ASYNC_FABRIC : RmmAllocationMode.CUDA_ASYNC,
+            null,
+            1L << 30);
       }
       try (Pair pair = Pair.Kind.valueOf(args[0]).open()) {
         assertTrue(pair.context.hasCudaSupport());
@@ -50,13 +54,21 @@ class DeviceTransferTest {
           }
         }
       }
+      Rmm.shutdown();
     }
   }
 
   @ParameterizedTest
-  @CsvSource({"THREAD,false", "THREAD,true", "CALLER,true", "TCP,false", "TCP,true"})
-  void everyKindOfTransferMovesDeviceMemory(String kind, String pooled) throws Exception {
-    Child.jvm(Exchanges.class, kind, pooled).run().assertSuccess();
+  @CsvSource({
+    "THREAD,driver",
+    "THREAD,pool",
+    "CALLER,pool",
+    "CALLER,fabric",
+    "TCP,driver",
+    "TCP,pool"
+  })
+  void everyKindOfTransferMovesDeviceMemory(String kind, String memory) throws Exception {
+    Child.jvm(Exchanges.class, kind, memory).run().assertSuccess();
   }
 
   @Test
@@ -157,7 +169,7 @@ class DeviceTransferTest {
 
   @ParameterizedTest
   @ValueSource(strings = {"false", "true"})
-  void deviceMemoryCrossesProcessesByCudaIpc(String pooled) throws Exception {
+  void deviceMemoryCrossesProcessesByCudaIpc(String memory) throws Exception {
     String output =
         Child.jvm(BetweenProcesses.class, pooled).options("-Xmx2g").run().assertSuccess();
     assertTrue(output.contains("cuda_ipc"), output);
