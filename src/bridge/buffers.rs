@@ -8,7 +8,7 @@ use crate::memory::buffer::{self, Anchor, BUFFERS, Buffer, Owner};
 use crate::memory::device::{self, direct};
 use crate::memory::host::pageable;
 use crate::memory::{self, Span, streams};
-use crate::{Error, Result};
+use crate::{Error, Kind, Result};
 use std::sync::Arc;
 
 pub fn methods() -> Vec<Method> {
@@ -168,8 +168,9 @@ fn fill_on_host(buffer: Handle, offset: usize, size: usize, value: i32) -> Resul
 }
 
 fn load(buffer: Handle, offset: usize, size: usize) -> Result<()> {
-    let span = Span::new(buffer, offset, size)?;
-    memory::host::mapping::load(span.address(), span.len())
+    // Making a span of a file reads it in.
+    let read = Span::new(buffer, offset, size).map(drop);
+    read.map_err(|cause| Error::new(Kind::Io, cause.to_string()))
 }
 
 fn record_use(buffer: Handle, stream: Handle) -> Result<()> {

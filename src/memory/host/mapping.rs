@@ -62,21 +62,6 @@ pub unsafe fn advise(address: usize, size: usize, advice: i32) -> io::Result<()>
     }
 }
 
-/// Reads a range's pages in. A failing disk is an error here, where a touch would raise SIGBUS.
-pub fn load(address: usize, size: usize) -> Result<()> {
-    if size == 0 {
-        return Ok(());
-    }
-    let lead = address % page_size();
-    // SAFETY: neither advice discards anything.
-    let apply = |advice| unsafe { advise(address - lead, lead + size, advice) };
-    match apply(libc::MADV_POPULATE_READ) {
-        Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => apply(libc::MADV_WILLNEED),
-        outcome => outcome,
-    }
-    .map_err(|cause| Error::io("cannot read the mapped file", cause))
-}
-
 /// Maps `size` bytes of untouched memory for good, aligned to a huge page.
 pub fn reserve(size: usize) -> Result<usize> {
     // SAFETY: the kernel picks a free range.
@@ -172,7 +157,7 @@ impl MappedFile {
     }
 
     /// Brings a range in, and fails where touching it would raise SIGBUS. Kernels before 5.14
-    /// cannot tell.
+    /// cannot tell, and only start to read.
     pub fn populate(address: usize, size: usize, for_writing: bool) -> Result<()> {
         let advice = if for_writing {
             libc::MADV_POPULATE_WRITE
@@ -180,8 +165,13 @@ impl MappedFile {
             libc::MADV_POPULATE_READ
         };
         let lead = address % page_size();
-        // SAFETY: neither advice changes data.
-        match unsafe { advise(address - lead, lead + size, advice) } {
+        // SAFETY: no such advice changes data.
+        let apply = |advice| unsafe { advise(address - lead, lead + size, advice) };
+        match apply(advice) {
+            Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {
+                let _ = apply(libc::MADV_WILLNEED);
+                Ok(())
+            }
             Err(cause) if cause.raw_os_error() == Some(libc::EFAULT) => Err(Error::state(
                 "the mapped file has been truncated, or its disk is full or failing",
             )),

@@ -169,7 +169,7 @@ class DeviceTransferTest {
 
   @ParameterizedTest
   @ValueSource(strings = {"false", "true"})
-  void deviceMemoryCrossesProcessesByCudaIpc(String memory) throws Exception {
+  void deviceMemoryCrossesProcessesByCudaIpc(String pooled) throws Exception {
     String output =
         Child.jvm(BetweenProcesses.class, pooled).options("-Xmx2g").run().assertSuccess();
     assertTrue(output.contains("cuda_ipc"), output);
