@@ -114,7 +114,11 @@ class ProcessTest {
 
   @Test
   void aMissingUcxIsExplainedAndItsOwnMessagesReachTheLog(@TempDir Path empty) throws Exception {
-    String output = Child.jvm(Homeless.class, empty.toString()).run().assertSuccess();
+    String output =
+        Child.jvm(Homeless.class, empty.toString())
+            .options("-Dorg.slf4j.simpleLogger.defaultLogLevel=info")
+            .run()
+            .assertSuccess();
     assertTrue(
         output.lines().anyMatch(line -> line.contains("INFO dev.pinion") && line.contains("UCX: ")),
         output);
