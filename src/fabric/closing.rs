@@ -162,6 +162,11 @@ impl Node {
     pub(super) fn end(&mut self, id: Id, cause: &Error) {
         self.links[id].fault = Some(cause.clone());
         self.close_endpoint(id);
+        // The last completions may have told more.
+        let cause = &self.links[id]
+            .fault
+            .clone()
+            .unwrap_or_else(|| cause.clone());
         let mut keys = self.table.keys(|work| work.link == id);
         keys.sort_by_cached_key(|key| self.table.get_mut(*key).map(|work| work.serial));
         for key in keys {

@@ -327,6 +327,10 @@ impl Node {
             ),
         };
         self.events.failed(key, &error(code, &message));
+        if code == FI_ETRUNC {
+            // The provider's own shutdown may have been read first, and says less.
+            self.links[work.link].fault = None;
+        }
         self.fault(
             work.link,
             error(
