@@ -10,6 +10,7 @@ use super::region::{Region, Scratch};
 use super::resting::Resting;
 use super::sys::*;
 use super::work::Work;
+pub use crate::transport::Id;
 use crate::transport::{Driver, Events, Key, RequestTable, Rest};
 use crate::{Error, Result};
 use slotmap::SlotMap;
@@ -25,22 +26,6 @@ const PASSES_PER_ROUND: u32 = 512;
 
 /// What a pass with completions counts as, since it takes longer.
 const BUSY_PASS: u32 = 16;
-
-slotmap::new_key_type! {
-    /// Names a link or a region of one node. It goes stale when that does.
-    pub struct Id;
-}
-
-impl Id {
-    #[inline]
-    pub fn from_bits(bits: u64) -> Self {
-        slotmap::KeyData::from_ffi(bits).into()
-    }
-
-    pub fn bits(self) -> u64 {
-        self.0.as_ffi()
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {

@@ -36,3 +36,10 @@ pub fn units_for(bytes: usize) -> Result<u32> {
     u32::try_from(bytes.div_ceil(UNIT))
         .map_err(|_| Error::out_of_memory(format!("{bytes} bytes is over the limit of 1 TiB")))
 }
+
+/// The size class of `units`, where each power of two is split into `1 << split` classes.
+#[inline]
+pub fn size_class(units: u32, split: u32) -> usize {
+    let shift = (units | 1 << split).ilog2() - split;
+    ((shift << split) + (units >> shift)) as usize
+}

@@ -1,6 +1,6 @@
 //! Whole freed blocks, kept for one thread or stream to use again.
 
-use super::block::Block;
+use super::block::{Block, size_class};
 
 /// Each power of two is split into `1 << SPLIT` bins.
 const SPLIT: u32 = 4;
@@ -29,8 +29,7 @@ pub struct BlockCache {
 
 #[inline]
 fn bin_of(units: u32) -> usize {
-    let shift = (units | 1 << SPLIT).ilog2() - SPLIT;
-    ((shift << SPLIT) + (units >> shift)) as usize
+    size_class(units, SPLIT)
 }
 
 impl Default for BlockCache {

@@ -3,7 +3,7 @@
 //! Allocating and freeing take constant time, and freed neighbours merge at once. All bookkeeping
 //! is outside the ranges, so they can be filled to the last byte, and can be device memory.
 
-use super::block::{Block, UNIT};
+use super::block::{Block, UNIT, size_class};
 use std::ops::Range;
 
 /// Each power of two is split into `1 << SPLIT` size classes, so a class spans at most 1.6%.
@@ -51,8 +51,7 @@ pub struct Heap {
 
 #[inline]
 fn class_of(units: u32) -> usize {
-    let shift = (units | 1 << SPLIT).ilog2() - SPLIT;
-    ((shift << SPLIT) + (units >> shift)) as usize
+    size_class(units, SPLIT)
 }
 
 impl Default for Heap {

@@ -4,10 +4,12 @@
 //! reports through [`Events`]. An [`Engine`] lets one thread at a time into the driver.
 
 mod events;
+mod id;
 pub mod loading;
 mod progress;
 mod requests;
 
 pub use events::{Event, Events};
+pub use id::Id;
 pub use progress::{Driver, Engine, LOOPS, Pump, Rest};
 pub use requests::{Context, Key, RequestTable};

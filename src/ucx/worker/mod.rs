@@ -18,6 +18,7 @@ mod tag;
 
 use super::api::{Api, Zeroed, api, fields, printed};
 use super::{Context, feature, status};
+pub use crate::transport::Id;
 use crate::transport::{Driver, Events, RequestTable, Rest};
 use crate::{Error, Result, cuda};
 use notices::{Mailbox, Notice};
@@ -51,22 +52,6 @@ pub mod event {
     pub const FRAME: u32 = 8;
     /// The multi-frame receive `key` waits for device buffers.
     pub const FRAMES_WANTED: u32 = 9;
-}
-
-slotmap::new_key_type! {
-    /// Names an endpoint, or another part of one worker. It goes stale when that part does.
-    pub struct Id;
-}
-
-impl Id {
-    #[inline]
-    pub fn from_bits(bits: u64) -> Self {
-        slotmap::KeyData::from_ffi(bits).into()
-    }
-
-    pub fn bits(self) -> u64 {
-        self.0.as_ffi()
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
