@@ -11,7 +11,9 @@
     <module name="EmptyStatement"/>
     <module name="EqualsHashCode"/>
     <module name="FallThrough"/>
+    <module name="JavadocVariable"><property name="id" value="api"/><property name="accessModifiers" value="public, protected"/></module>
     <module name="MethodName"/>
+    <module name="MissingJavadocMethod"><property name="id" value="api"/><property name="scope" value="protected"/></module>
     <module name="MissingJavadocType"/>
     <module name="ModifierOrder"/>
     <module name="NeedBraces"/>
@@ -28,4 +30,9 @@
     <module name="SuppressWarningsHolder"/>
   </module>
   <module name="SuppressWarningsFilter"/>
+  <!-- Each member that the published Javadoc shows has a comment. -->
+  <module name="SuppressionSingleFilter">
+    <property name="id" value="api"/>
+    <property name="files" value="^(?!.*/src/main/java/dev/pinion/(memory|ucx|fabric|spark)/)"/>
+  </module>
 </module>

@@ -7,6 +7,7 @@ public final class FabricException extends RuntimeException {
 
   private static final long serialVersionUID = 1L;
 
+  /** libfabric's error number. */
   private final int code;
 
   /** The failures that a program may want to tell apart. */

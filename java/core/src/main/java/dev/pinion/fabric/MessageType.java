@@ -12,8 +12,8 @@ import org.jspecify.annotations.Nullable;
  *
  * <pre>{@code
  * MessageType blocks = MessageType.named("block")
- *     .onReceive((endpoint, workId, immediate, length) -> store(immediate, length))
- *     .onFailure((endpoint, workId, cause) -> retry(workId));
+ *     .onReceive((endpoint, workId, immediate, length) -> System.out.println(length + " bytes"))
+ *     .onFailure((endpoint, workId, cause) -> cause.printStackTrace());
  * }</pre>
  */
 public final class MessageType {
@@ -24,7 +24,7 @@ public final class MessageType {
   private final @Nullable Handler[] handlers;
   private final @Nullable FailureHandler failureHandler;
 
-  /** Told of work that has succeeded. */
+  /** Told of work that has succeeded, on the fabric's callback thread. What it throws is logged. */
   @FunctionalInterface
   public interface Handler {
     /**
@@ -34,7 +34,7 @@ public final class MessageType {
     void completed(FabricEndpoint endpoint, long workId, int immediate, long length);
   }
 
-  /** Told of work that has failed. */
+  /** Told of work that has failed, on the fabric's callback thread. What it throws is logged. */
   @FunctionalInterface
   public interface FailureHandler {
     /** The work's memory is free again, and the endpoint has ended. */

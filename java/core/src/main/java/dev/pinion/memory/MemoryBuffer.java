@@ -59,13 +59,16 @@ public abstract class MemoryBuffer implements AutoCloseable {
 
   private @Nullable EventHandler eventHandler;
 
-  /** Hears of every close. */
+  /** Hears of every close, on the thread that closes. What it throws reaches that caller. */
   public interface EventHandler {
     /** Runs on the closing thread, with the buffer's monitor held, after any free. */
     void onClosed(int refCount);
   }
 
-  /** Frees the memory of a subclass. */
+  /**
+   * Frees the memory of a subclass. Its buffer owns it and calls it at the last close, whose caller
+   * gets what it throws. After a leak, a daemon thread calls it.
+   */
   public abstract static class MemoryBufferCleaner extends MemoryCleaner.Cleaner {
     /** Creates one for an open buffer. */
     public MemoryBufferCleaner() {}

@@ -36,7 +36,10 @@ public final class MemoryCleaner {
 
   private MemoryCleaner() {}
 
-  /** Frees one object's native part. Its owner calls {@link #clean}, from any thread. */
+  /**
+   * Frees one object's native part. Its owner calls {@link #clean}, from any thread, and gets what
+   * {@link #cleanImpl} throws.
+   */
   public abstract static class Cleaner {
     /** Names the object in reports. */
     public final long id = nextId();

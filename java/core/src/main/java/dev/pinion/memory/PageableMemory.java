@@ -2,7 +2,8 @@ package dev.pinion.memory;
 
 /**
  * Counts and limits all pageable memory of the process's buffers: what pinned pools fall back to,
- * {@link HostMemoryBuffer#allocateRaw}, and received messages. Any thread may use it.
+ * {@link HostMemoryBuffer#allocateRaw}, and received messages. It owns none of it, and any thread
+ * may use it. An allocation past the limit is an {@link OutOfMemoryError}.
  */
 public final class PageableMemory {
   private PageableMemory() {}

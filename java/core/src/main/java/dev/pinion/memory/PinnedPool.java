@@ -23,7 +23,7 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
   private volatile Windows.@Nullable Anchored windows;
 
   /**
-   * A pool's use at one moment, in bytes.
+   * A pool's use at one moment, in bytes. Immutable.
    *
    * @param totalBytes the pool's size
    * @param usedBytes what buffers and running copies have
@@ -33,7 +33,10 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
   public record Statistics(
       long totalBytes, long usedBytes, long peakBytes, long largestFreeBytes) {}
 
-  /** Settings for a pool, for use by one thread. */
+  /**
+   * Settings for a pool, for use by one thread. It holds nothing to close. A bad value is an {@link
+   * IllegalArgumentException}.
+   */
   public static final class Builder {
     private static final int NO_GPU = -2;
 

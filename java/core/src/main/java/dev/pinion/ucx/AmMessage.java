@@ -7,7 +7,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * An active message that has arrived. Whoever is handed it closes it, which closes its buffer. Any
- * thread may use it.
+ * thread may use it; using the buffer after that is an {@link IllegalStateException}.
  */
 public final class AmMessage implements AutoCloseable {
   private final MemoryBuffer buffer;

@@ -4,7 +4,8 @@ import java.net.InetSocketAddress;
 
 /**
  * A client that waits for an answer. The listener's handler owns it, and may answer later from any
- * thread. It is rejected if the handler throws, or if the listener closes first.
+ * thread. It is rejected if the handler throws, or if the listener closes first. Accepting it after
+ * an answer is an {@link IllegalStateException}.
  */
 public final class ConnectionRequest {
   private final Worker worker;

@@ -130,7 +130,10 @@ public final class Context implements AutoCloseable {
     cleanable.clean();
   }
 
-  /** The settings of a new {@link Context}. For one thread. */
+  /**
+   * The settings of a new {@link Context}, for use by one thread. It holds nothing to close. A
+   * setting that UCX rejects is a {@link UcxException} from {@link #build}.
+   */
   public static final class Builder {
     private final List<String> keys = new ArrayList<>();
     private final List<String> values = new ArrayList<>();

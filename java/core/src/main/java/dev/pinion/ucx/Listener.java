@@ -8,7 +8,8 @@ import java.util.function.Consumer;
 
 /**
  * Takes connections on one address. The caller closes it, or else its worker does; the endpoints
- * that it accepted carry on. Any thread may use it.
+ * that it accepted carry on. Any thread may use it. Only {@link Worker#listen} can fail: a handler
+ * that throws is logged, and its client rejected.
  */
 public final class Listener implements AutoCloseable {
   private final Worker worker;

@@ -346,7 +346,10 @@ public final class Worker implements AutoCloseable {
         () -> NativeWorker.close(loop.handle, false), () -> loop.messages.close(cause), cause);
   }
 
-  /** The settings of a new {@link Worker}. For one thread. */
+  /**
+   * The settings of a new {@link Worker}, for use by one thread. It holds nothing to close. A bad
+   * value is an {@link IllegalArgumentException}.
+   */
   public static final class Builder {
     private final Context context;
     private ProgressMode mode = ProgressMode.THREAD;
