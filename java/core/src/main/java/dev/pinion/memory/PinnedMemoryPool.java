@@ -73,6 +73,7 @@ public final class PinnedMemoryPool implements AutoCloseable {
         () -> {
           try {
             PinnedPool pool = settings.build();
+            pool.noWarnLeakExpected();
             if (setCudfPinnedPoolMemoryResource) {
               pool.share();
             }

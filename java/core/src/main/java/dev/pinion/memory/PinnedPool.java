@@ -181,4 +181,9 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
     handle.clean(false);
     windows = null;
   }
+
+  /** For the process's pool, which may last until the JVM exits. */
+  void noWarnLeakExpected() {
+    handle.noWarnLeakExpected();
+  }
 }

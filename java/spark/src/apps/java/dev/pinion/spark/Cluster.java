@@ -2,6 +2,8 @@ package dev.pinion.spark;
 
 import com.codahale.metrics.MetricRegistry;
 import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -9,6 +11,7 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Properties;
 import java.util.concurrent.Callable;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
@@ -32,13 +35,22 @@ final class Cluster implements AutoCloseable {
   final AtomicLong remoteBytesToDisk = new AtomicLong();
   final AtomicLong fetchFailures = new AtomicLong();
 
+  private static Properties documentedSettings() {
+    try (InputStream in = Cluster.class.getResourceAsStream("/pinion.properties")) {
+      Properties settings = new Properties();
+      settings.load(in);
+      return settings;
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+  }
+
   /** Each setting is {@code key=value}. */
   Cluster(String master, boolean pinion, String... settings) {
     SparkConf conf = new SparkConf().setMaster(master).setAppName("pinion");
     conf.set("spark.shuffle.readHostLocalDisk", "false").set("spark.locality.wait", "0");
     if (pinion) {
-      conf.set("spark.plugins", "dev.pinion.spark.PinionPlugin");
-      conf.set("spark.shuffle.manager", "dev.pinion.spark.PinionShuffleManager");
+      documentedSettings().forEach((key, value) -> conf.set((String) key, (String) value));
     }
     for (String setting : settings) {
       String[] pair = setting.split("=", 2);
