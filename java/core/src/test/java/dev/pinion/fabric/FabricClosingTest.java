@@ -3,7 +3,7 @@ package dev.pinion.fabric;
 import static dev.pinion.fabric.FabricEndpoint.Role.CLIENT;
 import static dev.pinion.fabric.FabricEndpoint.Role.SERVER;
 import static dev.pinion.fabric.Pair.PATIENCE;
-import static dev.pinion.fabric.Pair.async;
+import static dev.pinion.testing.Checks.async;
 import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;

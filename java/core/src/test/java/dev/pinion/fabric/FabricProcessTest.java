@@ -2,6 +2,7 @@ package dev.pinion.fabric;
 
 import static dev.pinion.fabric.Pair.PATIENCE;
 import static dev.pinion.fabric.Pair.assertFails;
+import static dev.pinion.testing.Checks.loopback;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -37,7 +38,7 @@ class FabricProcessTest {
   static final class Sleeper {
     public static void main(String[] args) throws Exception {
       Fabric fabric = Provider.valueOf(args[0]).open(1);
-      fabric.addMember(0, Provider.loopback(Integer.parseInt(args[1])));
+      fabric.addMember(0, loopback(Integer.parseInt(args[1])));
       System.out.println("port " + fabric.address().getPort());
       fabric.exchange(Set.of(0), fabric.allocate(32 << 20), PATIENCE);
       fabric.connect(0, Role.CLIENT, PATIENCE);
@@ -63,7 +64,7 @@ class FabricProcessTest {
         MemoryRegion memory = fabric.allocate(32 << 20);
         Child peer =
             Child.jvm(Sleeper.class, provider.name(), "" + fabric.address().getPort()).start()) {
-      fabric.addMember(1, Provider.loopback(Integer.parseInt(peer.awaitLine("port "))));
+      fabric.addMember(1, loopback(Integer.parseInt(peer.awaitLine("port "))));
       RemoteMemoryRegion remote = fabric.exchange(Set.of(1), memory, PATIENCE).get(1);
       FabricEndpoint endpoint = fabric.connect(1, Role.SERVER, PATIENCE, journal::watch);
       FabricEndpoint blocked = fabric.connect(1, Role.SERVER, PATIENCE, behindAMessage::watch);

@@ -2,8 +2,9 @@ package dev.pinion.fabric;
 
 import static dev.pinion.fabric.Pair.PATIENCE;
 import static dev.pinion.fabric.Pair.assertFails;
-import static dev.pinion.fabric.Pair.bytesOf;
 import static dev.pinion.fabric.Pair.fill;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.async;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -16,6 +17,7 @@ import dev.pinion.fabric.Journal.Done;
 import dev.pinion.fabric.Journal.Failed;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.PageableMemory;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.RequiresFabric;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -38,7 +40,6 @@ import org.junit.jupiter.params.provider.EnumSource;
 @RequiresFabric
 @Timeout(30)
 class FabricTransferTest {
-  private static final int MIB = 1 << 20;
 
   @ParameterizedTest
   @EnumSource
@@ -55,7 +56,7 @@ class FabricTransferTest {
         assertEquals(new Done("send", -1L - length, 0, length), pair.atLeft.next());
         byte[] expected = new byte[(int) target.size()];
         System.arraycopy(sent, 3, expected, 5, length);
-        assertArrayEquals(expected, bytesOf(target));
+        assertArrayEquals(expected, Bytes.of(target.buffer()));
       }
       pair.toLeft.postEmptySend(1, Integer.MIN_VALUE, MessageType.IGNORED);
       pair.atLeft.assertQuiet();
@@ -79,11 +80,11 @@ class FabricTransferTest {
         assertEquals(new Done("write", -2, 0, length), pair.atLeft.next());
         byte[] expected = new byte[2 * MIB];
         System.arraycopy(written, 0, expected, 4096, length);
-        assertArrayEquals(expected, bytesOf(target));
+        assertArrayEquals(expected, Bytes.of(target.buffer()));
 
         pair.toRight.postRead(copy, 7, length, -3, remote, 4096, pair.atLeft.type);
         assertEquals(new Done("read", -3, 0, length), pair.atLeft.next());
-        assertTrue(Arrays.equals(written, 0, length, bytesOf(copy), 7, 7 + length));
+        assertTrue(Arrays.equals(written, 0, length, Bytes.of(copy.buffer()), 7, 7 + length));
       }
     }
   }
@@ -134,7 +135,7 @@ class FabricTransferTest {
           });
       pair.toRight.setPostTimeout(PATIENCE);
       CompletableFuture<Boolean> last =
-          Pair.async(
+          async(
               () -> {
                 pair.toRight.postEmptySend(0, sent[0], MessageType.IGNORED);
                 return true;
@@ -177,7 +178,7 @@ class FabricTransferTest {
       assertEquals(new Failed(1, Reason.TRUNCATED), pair.atRight.next());
       assertEquals(new Failed(2, Reason.DISCONNECTED), pair.atRight.next());
       assertEquals(new Disconnected(Reason.DISCONNECTED), pair.atRight.next());
-      assertArrayEquals(new byte[56], Arrays.copyOfRange(bytesOf(target), 8, 64));
+      assertArrayEquals(new byte[56], Arrays.copyOfRange(Bytes.of(target.buffer()), 8, 64));
       assertFalse(pair.toLeft.isAlive());
       assertFails(
           Reason.DISCONNECTED,
@@ -295,11 +296,11 @@ class FabricTransferTest {
           () -> pair.toRight.postRecv(source, 0, 5, 0, pair.atLeft.type));
       pair.toLeft.postRead(target, 0, 5, 1, source.remote(), 0, pair.atRight.type);
       assertEquals(new Done("read", 1, 0, 5), pair.atRight.next());
-      assertArrayEquals(content, bytesOf(target));
+      assertArrayEquals(content, Bytes.of(target.buffer()));
       MemoryRegion copy = pair.allocate(pair.right, 5);
       pair.toRight.postWrite(source, 0, 5, 3, copy.remote(), 0, pair.atLeft.type, true, false);
       assertEquals(new Done("write", 3, 0, 5), pair.atLeft.next());
-      assertArrayEquals(content, bytesOf(copy));
+      assertArrayEquals(content, Bytes.of(copy.buffer()));
       pair.toLeft.postWrite(target, 0, 5, 2, source.remote(), 0, pair.atRight.type, true, false);
       assertEquals(new Failed(2, Reason.DISCONNECTED), pair.atRight.next());
     }
@@ -318,7 +319,7 @@ class FabricTransferTest {
       for (int t = 0; t < 4; t++) {
         int thread = t;
         senders.add(
-            Pair.async(
+            async(
                 () -> {
                   for (int i = 0; i < 2000; i++) {
                     pair.toRight.postEmptySend(

@@ -1,17 +1,17 @@
 package dev.pinion.fabric;
 
+import static dev.pinion.testing.Checks.async;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.fabric.FabricEndpoint.Role;
 import dev.pinion.fabric.FabricException.Reason;
+import dev.pinion.testing.Bytes;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Supplier;
 import org.junit.jupiter.api.function.Executable;
 
 /** Members 0 and 1 in this JVM, connected, with a journal each. */
@@ -43,10 +43,6 @@ final class Pair implements AutoCloseable {
     }
   }
 
-  static <T> CompletableFuture<T> async(Supplier<T> task) {
-    return CompletableFuture.supplyAsync(task, body -> new Thread(body).start());
-  }
-
   static void assertFails(Reason reason, String text, Executable call) {
     FabricException thrown = assertThrows(FabricException.class, call);
     assertEquals(reason, thrown.reason(), thrown::getMessage);
@@ -54,15 +50,8 @@ final class Pair implements AutoCloseable {
   }
 
   static byte[] fill(MemoryRegion region) {
-    byte[] bytes = new byte[(int) region.size()];
-    new SplittableRandom(bytes.length).nextBytes(bytes);
+    byte[] bytes = Bytes.random((int) region.size());
     region.buffer().setBytes(0, bytes, 0, bytes.length);
-    return bytes;
-  }
-
-  static byte[] bytesOf(MemoryRegion region) {
-    byte[] bytes = new byte[(int) region.size()];
-    region.buffer().getBytes(bytes, 0, 0, bytes.length);
     return bytes;
   }
 

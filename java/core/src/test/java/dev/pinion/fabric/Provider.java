@@ -1,7 +1,7 @@
 package dev.pinion.fabric;
 
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
+import static dev.pinion.testing.Checks.loopback;
+
 import java.util.Map;
 
 /** What the tests run on. */
@@ -17,10 +17,6 @@ enum Provider {
   Provider(String label, boolean basicRegistration) {
     this.label = label;
     this.basicRegistration = basicRegistration;
-  }
-
-  static InetSocketAddress loopback(int port) {
-    return new InetSocketAddress(InetAddress.getLoopbackAddress(), port);
   }
 
   Fabric open(int id) {

@@ -1,10 +1,7 @@
 package dev.pinion.interop;
 
 import static dev.pinion.interop.Payloads.WAIT;
-import static dev.pinion.interop.Payloads.buffer;
-import static dev.pinion.interop.Payloads.bytes;
-import static dev.pinion.interop.Payloads.loopback;
-import static dev.pinion.interop.Payloads.random;
+import static dev.pinion.testing.Checks.loopback;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -15,6 +12,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
 import dev.pinion.memory.PinnedMemoryPool;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.ucx.AmMessage;
 import dev.pinion.ucx.Context;
@@ -77,7 +75,7 @@ class OlderUcxTest {
           Endpoint from = client.connect(listener.address());
           Endpoint to = accepted.get(WAIT.toSeconds(), SECONDS)) {
         for (int size : new int[] {1, 5000, 2_000_001}) {
-          try (HostMemoryBuffer content = buffer(random(size))) {
+          try (HostMemoryBuffer content = Bytes.host(Bytes.random(size))) {
             transfer(content, from, to);
           }
         }
@@ -86,7 +84,7 @@ class OlderUcxTest {
     }
 
     private static void transfer(HostMemoryBuffer content, Endpoint from, Endpoint to) {
-      byte[] expected = bytes(content);
+      byte[] expected = Bytes.of(content);
       Tag tag = Tag.of(expected.length);
 
       byte[] tagged = new byte[expected.length];
@@ -99,21 +97,21 @@ class OlderUcxTest {
 
       from.amSend(content);
       try (AmMessage message = to.amRecv().await(WAIT)) {
-        assertArrayEquals(expected, bytes(message.buffer()));
+        assertArrayEquals(expected, Bytes.of(message.buffer()));
       }
 
       from.tagMultiSend(List.of(content, content), tag);
       List<MemoryBuffer> frames = to.tagMultiRecv(tag).await(WAIT);
       assertEquals(2, frames.size());
-      frames.forEach(frame -> assertArrayEquals(expected, bytes(frame)));
+      frames.forEach(frame -> assertArrayEquals(expected, Bytes.of(frame)));
       frames.forEach(MemoryBuffer::close);
 
-      try (HostMemoryBuffer target = buffer(new byte[expected.length]);
+      try (HostMemoryBuffer target = Bytes.host(new byte[expected.length]);
           MemoryHandle handle = to.worker().context().register(target);
           RemoteKey key = RemoteKey.fromBytes(handle.remoteKey().toBytes())) {
         from.memPut(content, key, 0).await(WAIT);
         from.flush().await(WAIT);
-        assertArrayEquals(expected, bytes(target));
+        assertArrayEquals(expected, Bytes.of(target));
         byte[] read = new byte[expected.length];
         from.memGet(read, key, 0).await(WAIT);
         assertArrayEquals(expected, read);

@@ -1,11 +1,8 @@
 package dev.pinion.interop;
 
 import static dev.pinion.interop.Payloads.WAIT;
-import static dev.pinion.interop.Payloads.buffer;
-import static dev.pinion.interop.Payloads.bytes;
 import static dev.pinion.interop.Payloads.inverted;
-import static dev.pinion.interop.Payloads.loopback;
-import static dev.pinion.interop.Payloads.random;
+import static dev.pinion.testing.Checks.loopback;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -13,6 +10,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.ucx.AmMessage;
 import dev.pinion.ucx.Context;
@@ -83,7 +81,7 @@ class PythonInteropTest {
 
     private static void exchange(PythonEndpoint python) {
       Endpoint endpoint = python.endpoint();
-      byte[] content = random(100_000);
+      byte[] content = Bytes.random(100_000);
       byte[] expected = inverted(content);
 
       byte[] answer = new byte[content.length];
@@ -95,22 +93,22 @@ class PythonInteropTest {
       endpoint.tagRecv(answer, python.recvTag(42)).await(WAIT);
       assertArrayEquals(content, answer);
 
-      try (HostMemoryBuffer buffer = buffer(content)) {
+      try (HostMemoryBuffer buffer = Bytes.host(content)) {
         python.sendObject(buffer).await(WAIT);
         try (HostMemoryBuffer object = python.recvObject(WAIT)) {
-          assertArrayEquals(expected, bytes(object));
+          assertArrayEquals(expected, Bytes.of(object));
         }
 
         endpoint.tagMultiSend(List.of(buffer, buffer, buffer), python.sendTag()).await(WAIT);
         List<MemoryBuffer> frames = endpoint.tagMultiRecv(python.recvTag()).await(WAIT);
         assertEquals(3, frames.size());
-        frames.forEach(frame -> assertArrayEquals(expected, bytes(frame)));
+        frames.forEach(frame -> assertArrayEquals(expected, Bytes.of(frame)));
         frames.forEach(MemoryBuffer::close);
       }
 
       endpoint.amSend(content).await(WAIT);
       try (AmMessage message = endpoint.amRecv().await(WAIT)) {
-        assertArrayEquals(expected, bytes(message.buffer()));
+        assertArrayEquals(expected, Bytes.of(message.buffer()));
       }
     }
   }

@@ -1,11 +1,8 @@
 package dev.pinion.interop;
 
 import static dev.pinion.interop.Payloads.WAIT;
-import static dev.pinion.interop.Payloads.buffer;
-import static dev.pinion.interop.Payloads.bytes;
 import static dev.pinion.interop.Payloads.inverted;
-import static dev.pinion.interop.Payloads.loopback;
-import static dev.pinion.interop.Payloads.random;
+import static dev.pinion.testing.Checks.loopback;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -14,6 +11,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.testing.Peers;
 import dev.pinion.ucx.AmCallbackId;
@@ -94,10 +92,10 @@ class UcxxInteropTest {
   void tagMessages() throws Exception {
     for (int size : SIZES) {
       peer.send("tag " + size);
-      endpoint.tagSend(random(size), TO_PEER).await(WAIT);
+      endpoint.tagSend(Bytes.random(size), TO_PEER).await(WAIT);
       byte[] answer = new byte[size];
       assertEquals(size, endpoint.tagRecv(answer, FROM_PEER).await(WAIT).length());
-      assertArrayEquals(inverted(random(size)), answer);
+      assertArrayEquals(inverted(Bytes.random(size)), answer);
     }
     List<String> transports = endpoint.transports();
     assertTrue(
@@ -109,10 +107,10 @@ class UcxxInteropTest {
   void stream() throws Exception {
     for (int size : SIZES) {
       peer.send("stream " + (size + 1));
-      endpoint.streamSend(random(size + 1)).await(WAIT);
+      endpoint.streamSend(Bytes.random(size + 1)).await(WAIT);
       byte[] answer = new byte[size + 1];
       endpoint.streamRecv(answer).await(WAIT);
-      assertArrayEquals(inverted(random(size + 1)), answer);
+      assertArrayEquals(inverted(Bytes.random(size + 1)), answer);
     }
   }
 
@@ -122,7 +120,7 @@ class UcxxInteropTest {
       String header = size % 2 == 0 ? "" : "about " + size;
       peer.send("am 0");
       endpoint
-          .amSend(random(size), AmOptions.DEFAULT.withHeader(header.getBytes(UTF_8)))
+          .amSend(Bytes.random(size), AmOptions.DEFAULT.withHeader(header.getBytes(UTF_8)))
           .await(WAIT);
       assertAnswer(size, header, endpoint.amRecv().await(WAIT));
     }
@@ -136,7 +134,7 @@ class UcxxInteropTest {
         AmCallbackId.of("java", 8),
         message -> {
           try (message) {
-            answers.add(new Answer(bytes(message.buffer()), message.header()));
+            answers.add(new Answer(Bytes.of(message.buffer()), message.header()));
           }
         });
     AmOptions options =
@@ -145,10 +143,10 @@ class UcxxInteropTest {
             .withHeader("hello".getBytes(UTF_8));
     for (int size : SIZES) {
       peer.send("callback 0");
-      endpoint.amSend(random(size), options).await(WAIT);
+      endpoint.amSend(Bytes.random(size), options).await(WAIT);
       assertEquals(size + " 'hello'", peer.awaitLine("message "));
       Answer answer = answers.poll(WAIT.toSeconds(), SECONDS);
-      assertArrayEquals(inverted(random(size)), answer.payload());
+      assertArrayEquals(inverted(Bytes.random(size)), answer.payload());
       assertEquals("re: hello", new String(answer.header(), UTF_8));
     }
   }
@@ -156,7 +154,7 @@ class UcxxInteropTest {
   private void assertAnswer(int size, String header, AmMessage answer) throws InterruptedException {
     try (answer) {
       assertEquals(size + " '" + header + "'", peer.awaitLine("message "));
-      assertArrayEquals(inverted(random(size)), bytes(answer.buffer()));
+      assertArrayEquals(inverted(Bytes.random(size)), Bytes.of(answer.buffer()));
       assertEquals("re: " + header, new String(answer.header(), UTF_8));
     }
   }
@@ -165,8 +163,8 @@ class UcxxInteropTest {
   void multiFrameMessages() throws Exception {
     for (int count : new int[] {1, 100, 250}) {
       List<byte[]> contents =
-          IntStream.range(0, count).mapToObj(i -> random((i + 1) % 50 * 400)).toList();
-      List<HostMemoryBuffer> frames = contents.stream().map(Payloads::buffer).toList();
+          IntStream.range(0, count).mapToObj(i -> Bytes.random((i + 1) % 50 * 400)).toList();
+      List<HostMemoryBuffer> frames = contents.stream().map(Bytes::host).toList();
       peer.send("frames 0");
       endpoint.tagMultiSend(frames, TO_PEER).await(WAIT);
       frames.forEach(MemoryBuffer::close);
@@ -175,7 +173,7 @@ class UcxxInteropTest {
       List<MemoryBuffer> answers = endpoint.tagMultiRecv(FROM_PEER).await(WAIT);
       assertEquals(count, answers.size());
       for (int i = 0; i < count; i++) {
-        assertArrayEquals(inverted(contents.get(i)), bytes(answers.get(i)), "frame " + i);
+        assertArrayEquals(inverted(contents.get(i)), Bytes.of(answers.get(i)), "frame " + i);
       }
       answers.forEach(MemoryBuffer::close);
     }
@@ -183,10 +181,10 @@ class UcxxInteropTest {
 
   @Test
   void aKeyFromUcxx() throws Exception {
-    byte[] content = random(100_003);
+    byte[] content = Bytes.random(100_003);
     peer.send("lend " + content.length);
     try (AmMessage message = endpoint.amRecv().await(WAIT);
-        RemoteKey key = RemoteKey.fromBytes(bytes(message.buffer()))) {
+        RemoteKey key = RemoteKey.fromBytes(Bytes.of(message.buffer()))) {
       assertEquals(content.length, key.size());
       endpoint.memPut(content, key, 0).await(WAIT);
       endpoint.flush().await(WAIT);
@@ -200,14 +198,14 @@ class UcxxInteropTest {
 
   @Test
   void aKeyForUcxx() throws Exception {
-    byte[] content = random(100_003);
-    try (HostMemoryBuffer memory = buffer(content);
+    byte[] content = Bytes.random(100_003);
+    try (HostMemoryBuffer memory = Bytes.host(content);
         MemoryHandle handle = context.register(memory)) {
       peer.send("borrow 0");
       endpoint.amSend(handle.remoteKey().toBytes()).await(WAIT);
       assertEquals(content.length, Integer.parseInt(peer.awaitLine("key ")));
       peer.awaitLine("done");
-      assertArrayEquals(inverted(content), bytes(memory));
+      assertArrayEquals(inverted(content), Bytes.of(memory));
     }
   }
 }

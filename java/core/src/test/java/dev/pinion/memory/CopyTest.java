@@ -1,11 +1,7 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.GIB;
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.bufferOf;
-import static dev.pinion.memory.Checks.contents;
-import static dev.pinion.memory.Checks.randomBytes;
-import static dev.pinion.memory.Checks.repeated;
+import static dev.pinion.testing.Bytes.GIB;
+import static dev.pinion.testing.Bytes.MIB;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -13,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.RequiresGpu;
 import java.time.Duration;
 import java.util.List;
@@ -44,10 +41,10 @@ class CopyTest {
   @ParameterizedTest
   @ValueSource(ints = {1, 4097, 8 * MIB, 77 * MIB + 13})
   void bytesSurviveEveryKindOfCopy(int length) {
-    byte[] bytes = randomBytes(length);
+    byte[] bytes = Bytes.random(length);
     try (PinnedPool pool = PinnedPool.builder(length).build();
         Cuda.Stream stream = new Cuda.Stream(true);
-        HostMemoryBuffer pageable = bufferOf(bytes);
+        HostMemoryBuffer pageable = Bytes.host(bytes);
         HostMemoryBuffer pinned = pool.tryAllocate(length);
         DeviceMemoryBuffer first = DeviceMemoryBuffer.allocate(length + 3L, stream);
         DeviceMemoryBuffer slice = first.slice(3, length);
@@ -55,13 +52,13 @@ class CopyTest {
       slice.copyFromHostBufferAsync(pageable, stream);
       second.copyFromDeviceBufferAsync(0, first, 3, length, stream);
       pinned.copyFromDeviceBuffer(second, stream);
-      assertArrayEquals(bytes, contents(pinned));
+      assertArrayEquals(bytes, Bytes.of(pinned));
       Cuda.memset(first.getAddress(), (byte) 7, length + 3L);
-      assertArrayEquals(repeated(7, length), contents(slice));
+      assertArrayEquals(Bytes.repeated(7, length), Bytes.of(slice));
       slice.copyFromHostBuffer(pinned);
       try (DeviceMemoryBuffer copy =
           new DeviceMemoryBufferView(first.getAddress(), length + 3L).sliceWithCopy(3, length)) {
-        assertArrayEquals(bytes, contents(copy));
+        assertArrayEquals(bytes, Bytes.of(copy));
       }
     }
   }
@@ -74,7 +71,7 @@ class CopyTest {
           List.of(
               () -> Cuda.memset(4096, (byte) 0, 1),
               () -> Cuda.asyncMemset(good, (byte) 0, GIB),
-              () -> contents(new DeviceMemoryBufferView(4096, 8)),
+              () -> Bytes.of(new DeviceMemoryBufferView(4096, 8)),
               () -> new CudaMemoryBuffer(good, 256, null),
               () -> new CudaMemoryBuffer(good + 8, 8, null),
               () -> copyMany(new long[] {good}, new long[] {4096}, new long[] {8}),
@@ -84,7 +81,7 @@ class CopyTest {
       calls.forEach(call -> assertThrows(IllegalArgumentException.class, call));
       assertThrows(NullPointerException.class, () -> Cuda.memset(0, (byte) 0, 1));
       Cuda.memset(good, (byte) 3, 256);
-      assertArrayEquals(repeated(3, 256), contents(buffer));
+      assertArrayEquals(Bytes.repeated(3, 256), Bytes.of(buffer));
     }
   }
 
@@ -96,11 +93,11 @@ class CopyTest {
   @ValueSource(strings = {"pinned", "pageable", "device", "chained"})
   void manyCopiesEqualALoop(String source) {
     int length = 40 * MIB;
-    byte[] bytes = randomBytes(length);
+    byte[] bytes = Bytes.random(length);
     byte[] expected = new byte[length];
     boolean chained = source.equals("chained");
     try (PinnedPool pool = PinnedPool.builder(length).build();
-        HostMemoryBuffer pageable = bufferOf(bytes);
+        HostMemoryBuffer pageable = Bytes.host(bytes);
         DeviceMemoryBuffer target = DeviceMemoryBuffer.allocate(length);
         MemoryBuffer origin =
             source.equals("pinned")
@@ -127,7 +124,7 @@ class CopyTest {
         at += size + random.nextInt(3);
       }
       copyMany(copies[0], copies[1], copies[2]);
-      assertArrayEquals(expected, contents(target));
+      assertArrayEquals(expected, Bytes.of(target));
     }
   }
 

@@ -1,14 +1,10 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.GIB;
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.bufferOf;
-import static dev.pinion.memory.Checks.contents;
-import static dev.pinion.memory.Checks.eventually;
-import static dev.pinion.memory.Checks.failsWith;
-import static dev.pinion.memory.Checks.inParallel;
-import static dev.pinion.memory.Checks.randomBytes;
-import static dev.pinion.memory.Checks.repeated;
+import static dev.pinion.testing.Bytes.GIB;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.failsWith;
+import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
@@ -18,6 +14,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import dev.pinion.memory.CudaAsyncMemoryPool.Attribute;
 import dev.pinion.memory.CudaAsyncMemoryPool.HandleType;
 import dev.pinion.memory.CudaAsyncMemoryPool.Properties;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.testing.RequiresGpu;
 import java.net.SocketTimeoutException;
@@ -127,7 +124,7 @@ class CudaAsyncMemoryPoolTest {
         assertEquals(before, reserved(pool));
         pool.trimTo(0);
         assertTrue(reserved(pool) < before / 2, "reserved " + reserved(pool));
-        assertArrayEquals(repeated(4, MIB), contents(live));
+        assertArrayEquals(Bytes.repeated(4, MIB), Bytes.of(live));
       }
       pool.trimTo(0);
       assertEquals(0, reserved(pool));
@@ -230,7 +227,7 @@ class CudaAsyncMemoryPoolTest {
     try (RmmCudaAsyncMemoryResource pool = new RmmCudaAsyncMemoryResource(MIB, MIB, true);
         DeviceMemoryBuffer buffer = pool.allocate(64, Cuda.DEFAULT_STREAM)) {
       Cuda.memset(buffer.getAddress(), (byte) 1, 64);
-      assertArrayEquals(repeated(1, 64), contents(buffer));
+      assertArrayEquals(Bytes.repeated(1, 64), Bytes.of(buffer));
       assertEquals(64, pool.exportFabricHandle().length);
     } catch (CudaException refused) {
       assertTrue(refused.getMessage().contains("IMEX"), refused.getMessage());
@@ -245,7 +242,7 @@ class CudaAsyncMemoryPoolTest {
       byte[] exported = Base64.getDecoder().decode(args[1]);
       try (CudaAsyncMemoryPool pool = CudaAsyncMemoryPool.importFrom(Path.of(args[0]), PATIENCE);
           DeviceMemoryBuffer buffer = pool.importBuffer(exported, Cuda.DEFAULT_STREAM)) {
-        assertArrayEquals(Arrays.copyOfRange(randomBytes(MIB), 100, 5100), contents(buffer));
+        assertArrayEquals(Arrays.copyOfRange(Bytes.random(MIB), 100, 5100), Bytes.of(buffer));
         Cuda.asyncMemset(buffer.getAddress(), (byte) 9, 5000);
         exported[20] ^= 1;
         failsWith(
@@ -263,7 +260,7 @@ class CudaAsyncMemoryPoolTest {
         SocketTimeoutException.class, () -> CudaAsyncMemoryPool.importFrom(socket, Duration.ZERO));
     try (CudaAsyncMemoryPool pool =
             new CudaAsyncMemoryPool(0, KEEPING.withHandleType(HandleType.POSIX_FILE_DESCRIPTOR));
-        HostMemoryBuffer input = bufferOf(randomBytes(MIB));
+        HostMemoryBuffer input = Bytes.host(Bytes.random(MIB));
         DeviceMemoryBuffer foreign = DeviceMemoryBuffer.allocate(8);
         DeviceMemoryBuffer buffer = pool.allocate(MIB, Cuda.DEFAULT_STREAM);
         DeviceMemoryBuffer slice = buffer.slice(100, 5000)) {
@@ -275,7 +272,7 @@ class CudaAsyncMemoryPoolTest {
         pool.exportTo(socket, PATIENCE);
         importer.await().assertSuccess();
       }
-      assertArrayEquals(repeated(9, 5000), contents(slice));
+      assertArrayEquals(Bytes.repeated(9, 5000), Bytes.of(slice));
     }
   }
 }

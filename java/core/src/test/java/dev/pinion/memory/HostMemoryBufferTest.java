@@ -1,19 +1,16 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.GIB;
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.bufferOf;
-import static dev.pinion.memory.Checks.contents;
-import static dev.pinion.memory.Checks.failsWith;
-import static dev.pinion.memory.Checks.inParallel;
-import static dev.pinion.memory.Checks.randomBytes;
-import static dev.pinion.memory.Checks.repeated;
+import static dev.pinion.testing.Bytes.GIB;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.failsWith;
+import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.pinion.testing.Bytes;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.MemoryHandle;
 import java.io.ByteArrayInputStream;
@@ -87,7 +84,7 @@ class HostMemoryBufferTest {
 
   @Test
   void badRangesAreRefused() {
-    try (HostMemoryBuffer buffer = bufferOf(repeated(1, 16))) {
+    try (HostMemoryBuffer buffer = Bytes.host(Bytes.repeated(1, 16))) {
       for (long offset : new long[] {-1, 9, 16, 1L << 32, Long.MAX_VALUE, Long.MIN_VALUE}) {
         List<Executable> calls =
             List.of(
@@ -102,7 +99,7 @@ class HostMemoryBufferTest {
                 () -> buffer.asByteBuffer(offset, 8));
         calls.forEach(call -> assertThrows(IndexOutOfBoundsException.class, call));
       }
-      assertArrayEquals(repeated(1, 16), contents(buffer));
+      assertArrayEquals(Bytes.repeated(1, 16), Bytes.of(buffer));
       assertEquals(1, buffer.getRefCount());
     }
     failsWith(IllegalArgumentException.class, "negative", () -> HostMemoryBuffer.allocateRaw(-1));
@@ -118,7 +115,7 @@ class HostMemoryBufferTest {
         HostMemoryBuffer slice = empty.slice(0, 0)) {
       assertEquals(0, empty.getAddress());
       assertEquals(0, slice.asByteBuffer().capacity());
-      assertArrayEquals(new byte[0], contents(slice));
+      assertArrayEquals(new byte[0], Bytes.of(slice));
       assertThrows(IndexOutOfBoundsException.class, () -> empty.getByte(0));
     }
   }
@@ -126,14 +123,14 @@ class HostMemoryBufferTest {
   @Test
   void slicesKeepTheirParentAndReportEachClose() {
     List<Integer> counts = new ArrayList<>();
-    HostMemoryBuffer parent = bufferOf(new byte[] {0, 1, 2, 3, 4});
+    HostMemoryBuffer parent = Bytes.host(new byte[] {0, 1, 2, 3, 4});
     assertNull(parent.setEventHandler(counts::add));
     HostMemoryBuffer slice = parent.slice(1, 4);
     HostMemoryBuffer nested = slice.slice(1, 2);
     assertNull(slice.getEventHandler());
     parent.close();
     slice.close();
-    assertArrayEquals(new byte[] {2, 3}, contents(nested));
+    assertArrayEquals(new byte[] {2, 3}, Bytes.of(nested));
     nested.close();
     failsWith(
         IllegalStateException.class,
@@ -153,15 +150,15 @@ class HostMemoryBufferTest {
 
   @Test
   void copiesMayOverlapAndStreamsMustBeLongEnough() throws IOException {
-    byte[] bytes = randomBytes(300_000);
+    byte[] bytes = Bytes.random(300_000);
     try (HostMemoryBuffer buffer = HostMemoryBuffer.allocate(300_001)) {
       buffer.copyFromStream(0, new ByteArrayInputStream(bytes), bytes.length);
       buffer.copyFromHostBuffer(1, buffer, 0, bytes.length);
       try (HostMemoryBuffer copy = buffer.sliceWithCopy(1, bytes.length)) {
         buffer.setMemory(0, buffer.getLength(), (byte) 9);
-        assertArrayEquals(bytes, contents(copy));
+        assertArrayEquals(bytes, Bytes.of(copy));
       }
-      assertArrayEquals(repeated(9, 300_001), contents(buffer));
+      assertArrayEquals(Bytes.repeated(9, 300_001), Bytes.of(buffer));
       assertThrows(
           EOFException.class,
           () -> buffer.copyFromStream(0, new ByteArrayInputStream(bytes), 300_001));
@@ -178,7 +175,7 @@ class HostMemoryBufferTest {
           try (HostMemoryBuffer slice = huge.slice(offset, 8)) {
             assertEquals(~offset, slice.getLong(0));
             assertEquals(
-                ~offset, ByteBuffer.wrap(contents(slice)).order(ByteOrder.nativeOrder()).getLong());
+                ~offset, ByteBuffer.wrap(Bytes.of(slice)).order(ByteOrder.nativeOrder()).getLong());
           }
           assertEquals(~offset, huge.asByteBuffer(offset, 8).getLong());
           assertEquals(~offset, huge.getLong(offset));
@@ -192,14 +189,14 @@ class HostMemoryBufferTest {
 
   @Test
   void filesMapAtAnyOffset(@TempDir Path folder) throws IOException {
-    byte[] bytes = randomBytes(20_000);
+    byte[] bytes = Bytes.random(20_000);
     File file = Files.write(folder.resolve("some data"), bytes).toFile();
     try (HostMemoryBuffer writable =
             HostMemoryBuffer.mapFile(file, MapMode.READ_WRITE, 4099, 9000);
         HostMemoryBuffer readOnly = HostMemoryBuffer.mapFile(file, MapMode.READ_ONLY, 4099, 9000);
         HostMemoryBuffer slice = readOnly.slice(1, 8)) {
       readOnly.load();
-      assertArrayEquals(Arrays.copyOfRange(bytes, 4099, 13_099), contents(readOnly));
+      assertArrayEquals(Arrays.copyOfRange(bytes, 4099, 13_099), Bytes.of(readOnly));
       writable.setLong(1, 77);
       assertEquals(77, slice.getLong(0));
       assertEquals(77, Files.readAllBytes(file.toPath())[4100]);
@@ -207,7 +204,7 @@ class HostMemoryBufferTest {
       assertThrows(ReadOnlyBufferException.class, () -> readOnly.setLongs(0, new long[1], 0, 1));
       failsWith(IllegalArgumentException.class, "read-only", () -> slice.setMemory(0, 1, (byte) 1));
       Files.write(file.toPath(), new byte[1]);
-      failsWith(IllegalStateException.class, "truncated", () -> contents(readOnly));
+      failsWith(IllegalStateException.class, "truncated", () -> Bytes.of(readOnly));
     }
     failsWith(
         IOException.class,
@@ -302,7 +299,7 @@ class HostMemoryBufferTest {
             return cleaned.get() > 0;
           }
         };
-    try (HostMemoryBuffer memory = bufferOf(randomBytes(9));
+    try (HostMemoryBuffer memory = Bytes.host(Bytes.random(9));
         MemoryBuffer own =
             new MemoryBuffer(memory.getAddress(), 9, cleaner) {
               @Override
@@ -310,7 +307,7 @@ class HostMemoryBufferTest {
                 throw new UnsupportedOperationException();
               }
             }) {
-      assertArrayEquals(randomBytes(9), contents(own));
+      assertArrayEquals(Bytes.random(9), Bytes.of(own));
       assertEquals(0, cleaned.get());
     }
     assertEquals(1, cleaned.get());

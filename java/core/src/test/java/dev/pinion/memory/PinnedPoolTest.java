@@ -1,10 +1,10 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.GIB;
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.eventually;
-import static dev.pinion.memory.Checks.failsWith;
-import static dev.pinion.memory.Checks.inParallel;
+import static dev.pinion.testing.Bytes.GIB;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.failsWith;
+import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertNotNull;

@@ -1,15 +1,14 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.bufferOf;
-import static dev.pinion.memory.Checks.contents;
-import static dev.pinion.memory.Checks.eventually;
-import static dev.pinion.memory.Checks.inParallel;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.CudaAsyncMemoryPool.HandleType;
 import dev.pinion.memory.CudaAsyncMemoryPool.Properties;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.testing.Peers;
 import java.nio.file.Files;
@@ -149,7 +148,15 @@ class ProcessTest {
                   new CudaAsyncMemoryPool(
                       0, Properties.DEFAULT.withHandleType(HandleType.POSIX_FILE_DESCRIPTOR))));
       report("event", Cuda.Event::new);
-      report("host", () -> contents(bufferOf(new byte[0])).length);
+      report("host", Asker::copyOnTheHost);
+    }
+
+    static byte copyOnTheHost() {
+      try (HostMemoryBuffer source = Bytes.host(new byte[] {7});
+          HostMemoryBuffer target = Bytes.host(new byte[1])) {
+        target.copyFromMemoryBuffer(0, source, 0, 1, Cuda.DEFAULT_STREAM);
+        return target.getByte(0);
+      }
     }
 
     static String closed(RmmDeviceMemoryResource resource) {
@@ -179,7 +186,7 @@ class ProcessTest {
         output,
         "count: .*CudaException: No usable GPU: .+",
         "plain: .*CudaException: No usable GPU: .+",
-        "host: 0");
+        "host: 7");
   }
 
   @Test

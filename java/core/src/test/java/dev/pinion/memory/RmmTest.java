@@ -1,11 +1,9 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.GIB;
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.contents;
-import static dev.pinion.memory.Checks.failsWith;
-import static dev.pinion.memory.Checks.inParallel;
-import static dev.pinion.memory.Checks.repeated;
+import static dev.pinion.testing.Bytes.GIB;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.failsWith;
+import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -14,6 +12,7 @@ import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.RequiresGpu;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -100,7 +99,7 @@ class RmmTest {
             int size = 1 + random.nextInt(1 << random.nextInt(18));
             try (DeviceMemoryBuffer buffer = DeviceMemoryBuffer.allocate(size)) {
               Cuda.asyncMemset(buffer.getAddress(), (byte) thread, size);
-              assertArrayEquals(repeated(thread, size), contents(buffer));
+              assertArrayEquals(Bytes.repeated(thread, size), Bytes.of(buffer));
             }
           }
         });
@@ -233,10 +232,10 @@ class RmmTest {
     assertThrows(RmmException.class, () -> Rmm.shutdown(10, 50, TimeUnit.MILLISECONDS));
     assertTrue(Rmm.isInitialized());
     DeviceMemoryBufferView view = new DeviceMemoryBufferView(open.getAddress(), 8);
-    contents(view);
+    Bytes.of(view);
     MemoryCleaner.cleanAllRmmBlockers();
     view.close();
-    assertThrows(IllegalStateException.class, () -> contents(open));
+    assertThrows(IllegalStateException.class, () -> Bytes.of(open));
     open.close();
     Rmm.alloc(8).noWarnLeakExpected();
     Rmm.shutdown();
@@ -260,7 +259,7 @@ class RmmTest {
     assertEquals(0, pool.getHandle());
     assertThrows(IllegalStateException.class, () -> pool.allocate(1, Cuda.DEFAULT_STREAM));
     Cuda.memset(buffer.getAddress(), (byte) 2, 100);
-    assertArrayEquals(repeated(2, 100), contents(buffer));
+    assertArrayEquals(Bytes.repeated(2, 100), Bytes.of(buffer));
     buffer.close();
     assertEquals(0, upstream.getTotalBytesAllocated());
     upstream.close();

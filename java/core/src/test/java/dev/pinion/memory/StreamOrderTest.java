@@ -1,12 +1,9 @@
 package dev.pinion.memory;
 
-import static dev.pinion.memory.Checks.MIB;
-import static dev.pinion.memory.Checks.bufferOf;
-import static dev.pinion.memory.Checks.contents;
-import static dev.pinion.memory.Checks.eventually;
-import static dev.pinion.memory.Checks.inParallel;
-import static dev.pinion.memory.Checks.onNewThread;
-import static dev.pinion.memory.Checks.randomBytes;
+import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.inParallel;
+import static dev.pinion.testing.Checks.onNewThread;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -14,6 +11,7 @@ import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.CudaAsyncMemoryPool.Attribute;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.RequiresGpu;
 import java.time.Duration;
 import java.util.List;
@@ -30,7 +28,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 @RequiresGpu
 class StreamOrderTest {
   private static final int SIZE = 64 * 1024;
-  private static final byte[] DATA = randomBytes(SIZE);
+  private static final byte[] DATA = Bytes.random(SIZE);
 
   private static RmmDeviceMemoryResource resource(String kind) {
     return switch (kind) {
@@ -70,7 +68,7 @@ class StreamOrderTest {
             assertEquals(3, onNewThread(() -> overwriteAll(pool)));
           });
       pool.tryAllocate(4 * SIZE, Duration.ofSeconds(20)).close();
-      assertArrayEquals(DATA, contents(target));
+      assertArrayEquals(DATA, Bytes.of(target));
     }
   }
 
@@ -90,7 +88,7 @@ class StreamOrderTest {
     try (RmmDeviceMemoryResource resource = resource(kind);
         PinnedPool pool = PinnedPool.builder(SIZE).build();
         HostMemoryBuffer output = pool.tryAllocate(SIZE);
-        HostMemoryBuffer input = bufferOf(DATA);
+        HostMemoryBuffer input = Bytes.host(DATA);
         DeviceMemoryBuffer ballast = resource.allocate(2 * SIZE, Cuda.DEFAULT_STREAM)) {
       DeviceMemoryBuffer buffer = resource.allocate(SIZE, Cuda.DEFAULT_STREAM);
       buffer.copyFromHostBuffer(input);
@@ -115,7 +113,7 @@ class StreamOrderTest {
                   }
                 });
           });
-      assertArrayEquals(DATA, contents(output));
+      assertArrayEquals(DATA, Bytes.of(output));
     }
   }
 
@@ -124,7 +122,7 @@ class StreamOrderTest {
   void aCopyOnAnotherStreamKeepsItsDeviceSource(String kind) throws Throwable {
     try (RmmDeviceMemoryResource resource = resource(kind);
         Cuda.Stream other = new Cuda.Stream(true);
-        HostMemoryBuffer input = bufferOf(DATA);
+        HostMemoryBuffer input = Bytes.host(DATA);
         CudaMemoryBuffer target = CudaMemoryBuffer.allocate(SIZE)) {
       DeviceMemoryBuffer source = resource.allocate(SIZE, Cuda.DEFAULT_STREAM);
       source.copyFromHostBuffer(input);
@@ -139,7 +137,7 @@ class StreamOrderTest {
             }
           });
       other.sync();
-      assertArrayEquals(DATA, contents(target));
+      assertArrayEquals(DATA, Bytes.of(target));
     }
   }
 
@@ -227,7 +225,7 @@ class StreamOrderTest {
     try (CudaAsyncMemoryPool resource = new CudaAsyncMemoryPool(0);
         PinnedPool pool = PinnedPool.builder(SIZE).build();
         HostMemoryBuffer output = pool.tryAllocate(SIZE);
-        HostMemoryBuffer input = bufferOf(DATA)) {
+        HostMemoryBuffer input = Bytes.host(DATA)) {
       DeviceMemoryBuffer buffer =
           onNewThread(
               () -> {
@@ -246,7 +244,7 @@ class StreamOrderTest {
         assertTrue(Probe.release());
       }
       Cuda.deviceSynchronize();
-      assertArrayEquals(DATA, contents(output));
+      assertArrayEquals(DATA, Bytes.of(output));
       eventually(
           () -> {
             Cuda.deviceSynchronize();

@@ -1,5 +1,6 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -9,6 +10,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.PinnedPool;
+import dev.pinion.testing.Bytes;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -153,7 +155,7 @@ class ActiveMessageTest {
       var sends = Pair.times(10, i -> pair.client.amSend(large, TO_CALLBACK));
       assertThrows(TimedOutException.class, () -> sends.get(3).await(Duration.ofMillis(200)));
       turns.release(10);
-      Pair.eventually(() -> served.availablePermits() == 10);
+      eventually(() -> served.availablePermits() == 10);
     }
   }
 

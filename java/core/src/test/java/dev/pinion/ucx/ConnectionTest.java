@@ -1,5 +1,6 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
 import static dev.pinion.ucx.Pair.ANY_PORT;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
@@ -12,6 +13,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import dev.pinion.testing.Bytes;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.NetworkInterface;
@@ -123,7 +125,7 @@ class ConnectionTest {
       CompletableFuture<ConnectionRequest> unanswered = new CompletableFuture<>();
       Listener silent = server.listen(ANY_PORT, unanswered::complete);
       Endpoint waiting = client.connect(silent.address());
-      Pair.eventually(unanswered::isDone);
+      eventually(unanswered::isDone);
       silent.close();
       assertRefused(RejectedException.class, waiting);
       assertThrows(IllegalStateException.class, unanswered.join()::accept);
@@ -245,7 +247,7 @@ class ConnectionTest {
           near.tagSend(new byte[i], TAG).await(PATIENCE);
         }
         try (Endpoint far = accepted.take()) {
-          Pair.eventually(() -> !far.isAlive());
+          eventually(() -> !far.isAlive());
           assertEquals(i, far.tagRecv(new byte[100], TAG).await(PATIENCE).length());
           assertTrue(far.transports().contains("sysv"), far.transports().toString());
         }

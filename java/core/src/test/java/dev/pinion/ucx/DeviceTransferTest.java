@@ -1,5 +1,7 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.pause;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -15,6 +17,7 @@ import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
 import dev.pinion.memory.Rmm;
 import dev.pinion.memory.RmmAllocationMode;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.testing.RequiresGpu;
 import java.time.Duration;
@@ -130,11 +133,11 @@ class DeviceTransferTest {
                     () -> pair.client.tagSend(from, TAG), task -> new Thread(task).start())
                 .join();
             // Not awaiting leaves the transfer to the progress threads.
-            Pair.eventually(received::isCompleted);
+            eventually(received::isCompleted);
             received.await();
             assertArrayEquals(data, Bytes.of(to));
           }
-          Pair.pause(Duration.ofMillis(20));
+          pause(Duration.ofMillis(20));
         }
       }
     }

@@ -1,12 +1,13 @@
 package dev.pinion.ucx;
 
-import java.net.InetAddress;
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.loopback;
+
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
 import java.util.function.IntFunction;
 import java.util.function.UnaryOperator;
@@ -14,8 +15,7 @@ import java.util.function.UnaryOperator;
 /** Two workers of this process, connected through a listener. */
 final class Pair implements AutoCloseable {
   static final Duration PATIENCE = Duration.ofSeconds(30);
-  static final InetSocketAddress ANY_PORT =
-      new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
+  static final InetSocketAddress ANY_PORT = loopback(0);
   static final Tag TAG = Tag.of(7);
 
   final Context context;
@@ -84,23 +84,6 @@ final class Pair implements AutoCloseable {
           }
           return condition.getAsBoolean();
         });
-  }
-
-  static void eventually(BooleanSupplier condition) {
-    long start = System.nanoTime();
-    while (!condition.getAsBoolean()) {
-      if (System.nanoTime() - start > PATIENCE.toNanos()) {
-        throw new AssertionError("it did not happen in " + PATIENCE);
-      }
-      pause(Duration.ofNanos(100_000));
-    }
-  }
-
-  static void pause(Duration time) {
-    long end = System.nanoTime() + time.toNanos();
-    for (long left = time.toNanos(); left > 0; left = end - System.nanoTime()) {
-      LockSupport.parkNanos(left);
-    }
   }
 
   static <T> List<T> times(int count, IntFunction<T> make) {

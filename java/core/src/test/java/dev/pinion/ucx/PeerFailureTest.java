@@ -1,5 +1,7 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.pause;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -13,6 +15,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.PinnedPool;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import java.lang.management.ManagementFactory;
 import java.nio.ByteBuffer;
@@ -136,8 +139,8 @@ class PeerFailureTest {
       assertTrue(System.nanoTime() - start < BOUND.toNanos());
       assertInstanceOf(TimedOutException.class, peer.endpoint.error().orElseThrow());
       assertAllFail(List.of(sends.get(0), sends.get(1999)));
-      Pair.eventually(() -> ends.get() >= sends.size());
-      Pair.pause(Duration.ofMillis(100));
+      eventually(() -> ends.get() >= sends.size());
+      pause(Duration.ofMillis(100));
       assertEquals(sends.size(), ends.get());
     }
   }
@@ -166,7 +169,7 @@ class PeerFailureTest {
               assertDoesNotThrow(() -> peer.child.awaitLine("played"));
             };
         assertTrue(worker.runBeforeProgress(start, PATIENCE));
-        Pair.eventually(() -> kind == 2 || buffer.getByte(0) == 0);
+        eventually(() -> kind == 2 || buffer.getByte(0) == 0);
         buffer.close();
         peer.child.kill();
         assertAllFail(List.of(request));

@@ -1,5 +1,7 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.pause;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -11,6 +13,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import dev.pinion.internal.Daemons;
 import dev.pinion.internal.NativeLoader;
 import dev.pinion.memory.HostMemoryBuffer;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import java.io.IOException;
 import java.net.InetAddress;
@@ -55,7 +58,7 @@ class ProcessTest {
           "writer",
           () -> {
             for (int turn = 0; ; turn++) {
-              Pair.pause(Duration.ofMillis(10));
+              pause(Duration.ofMillis(10));
               shared = turn > 20 && turn % 2 == 0 ? null : new int[1];
               if (turn % 10 == 0) {
                 System.gc();
@@ -66,7 +69,7 @@ class ProcessTest {
       pair.client.amSend(new byte[100_000]);
       pair.await(pair.server.amRecv()).close();
       long before = caught;
-      Pair.eventually(() -> caught > before + 100);
+      eventually(() -> caught > before + 100);
       System.out.println(
           "loaded " + Ucx.library().source() + " " + System.getenv("UCX_DEBUG_SIGNO"));
       System.in.read();
@@ -108,7 +111,7 @@ class ProcessTest {
       System.clearProperty("pinion.ucx.home");
       Ucx.setLogLevel(Ucx.LogLevel.INFO);
       new Pair().close();
-      Pair.pause(Duration.ofMillis(200));
+      pause(Duration.ofMillis(200));
     }
   }
 

@@ -1,5 +1,6 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -138,7 +139,7 @@ class ProgressTest {
         Worker worker = context.createWorker(mode)) {
       CompletableFuture<Boolean> closed = new CompletableFuture<>();
       chain(worker.connect(worker.address()), 20_000, closed);
-      Pair.eventually(
+      eventually(
           () -> {
             if (mode == ProgressMode.CALLER && !closed.isDone()) {
               worker.progress(MOMENT);

@@ -1,5 +1,7 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.pause;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -88,8 +90,8 @@ class ResourceTest {
           HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(64);
           Remote sender = new Remote(worker, Remote.Part.FLOOD)) {
         long before = residentMib();
-        Pair.eventually(() -> worker.unclaimedBytes() > limit);
-        Pair.pause(Duration.ofSeconds(1));
+        eventually(() -> worker.unclaimedBytes() > limit);
+        pause(Duration.ofSeconds(1));
         assertTrue(worker.unclaimedBytes() < 2.2 * limit, worker.unclaimedBytes() + " bytes");
         assertTrue(
             residentMib() - before < 3 * limit >> 20, before + " MiB grew to " + residentMib());
@@ -143,7 +145,7 @@ class ResourceTest {
       pair.client.close();
       long thread = pair.serverWorker.progressThread().orElseThrow().getId();
       long before = ManagementFactory.getThreadMXBean().getThreadCpuTime(thread);
-      Pair.pause(Duration.ofSeconds(5));
+      pause(Duration.ofSeconds(5));
       long used = ManagementFactory.getThreadMXBean().getThreadCpuTime(thread) - before;
       assertTrue(used < Duration.ofMillis(50).toNanos(), used + " ns in 5 s");
     }
@@ -165,7 +167,7 @@ class ResourceTest {
           });
       for (int i = 0; i < 10_000; i++) {
         // The pauses straddle the time after which a worker goes to sleep.
-        Pair.pause(Duration.ofNanos(random.nextInt(i % 50 == 0 ? 3_000_000 : 200_000)));
+        pause(Duration.ofNanos(random.nextInt(i % 50 == 0 ? 3_000_000 : 200_000)));
         pair.client.amSend(buffer, 0, i % 10 == 0 ? 20_000 : 8, AmOptions.DEFAULT.withCallback(id));
         assertTrue(arrived.tryAcquire(30, TimeUnit.SECONDS), "message " + i);
       }

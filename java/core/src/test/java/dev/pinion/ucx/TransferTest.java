@@ -1,5 +1,6 @@
 package dev.pinion.ucx;
 
+import static dev.pinion.testing.Checks.eventually;
 import static dev.pinion.ucx.Pair.TAG;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
@@ -11,6 +12,7 @@ import dev.pinion.memory.Cuda;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
 import dev.pinion.memory.PinnedPool;
+import dev.pinion.testing.Bytes;
 import java.nio.ByteBuffer;
 import java.nio.ReadOnlyBufferException;
 import java.util.Arrays;
@@ -41,7 +43,7 @@ class TransferTest {
           kind != Pair.Kind.TCP,
           transports.contains("sysv") || transports.contains("posix"),
           "" + transports);
-      Pair.eventually(() -> pool.getStatistics().usedBytes() == 0);
+      eventually(() -> pool.getStatistics().usedBytes() == 0);
       assertEquals(0, pair.clientWorker.inflightRequests() + pair.serverWorker.inflightRequests());
     }
   }
@@ -138,7 +140,7 @@ class TransferTest {
       pair.client.tagSend(Bytes.random(20_000), Tag.of(0x206));
       pair.client.tagSend(Bytes.random(5), Tag.of(0x207));
       pair.client.tagSend(Bytes.random(6), Tag.of(-1));
-      Pair.eventually(() -> worker.tagProbe(Tag.of(-1), TagMask.FULL).isPresent());
+      eventually(() -> worker.tagProbe(Tag.of(-1), TagMask.FULL).isPresent());
 
       TagMessage reserved = worker.tagReserve(Tag.of(0x200), TagMask.of(0xf00)).orElseThrow();
       assertEquals(new TagInfo(Tag.of(0x206), 20_000), reserved.info());
@@ -278,7 +280,7 @@ class TransferTest {
         }
         assertEquals(1, pair.context.registeredPools());
       }
-      Pair.eventually(() -> pair.context.registeredPools() == 0);
+      eventually(() -> pair.context.registeredPools() == 0);
     }
   }
 

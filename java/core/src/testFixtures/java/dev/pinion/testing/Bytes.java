@@ -1,32 +1,44 @@
-package dev.pinion.ucx;
+package dev.pinion.testing;
 
 import dev.pinion.memory.Cuda;
 import dev.pinion.memory.DeviceMemoryBuffer;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.ucx.AmMessage;
+import java.util.Arrays;
 import java.util.Random;
 
-/** Contents for buffers of any kind. */
-final class Bytes {
+/** Contents for buffers of any kind. The caller closes the buffers that it gets. */
+public final class Bytes {
+  public static final int MIB = 1 << 20;
+  public static final long GIB = 1L << 30;
+
   private Bytes() {}
 
-  static byte[] random(int length) {
+  public static byte[] random(int length) {
     return random(length, length);
   }
 
-  static byte[] random(int length, long seed) {
+  public static byte[] random(int length, long seed) {
     byte[] bytes = new byte[length];
     new Random(seed).nextBytes(bytes);
     return bytes;
   }
 
-  static HostMemoryBuffer host(byte[] bytes) {
+  public static byte[] repeated(int value, int length) {
+    byte[] bytes = new byte[length];
+    Arrays.fill(bytes, (byte) value);
+    return bytes;
+  }
+
+  /** Returns a pageable buffer with these bytes. */
+  public static HostMemoryBuffer host(byte[] bytes) {
     HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(bytes.length);
     buffer.setBytes(0, bytes, 0, bytes.length);
     return buffer;
   }
 
-  static DeviceMemoryBuffer device(byte[] bytes) {
+  public static DeviceMemoryBuffer device(byte[] bytes) {
     try (HostMemoryBuffer host = host(bytes)) {
       DeviceMemoryBuffer buffer = DeviceMemoryBuffer.allocate(bytes.length);
       buffer.copyFromHostBuffer(host);
@@ -34,20 +46,17 @@ final class Bytes {
     }
   }
 
-  static byte[] of(MemoryBuffer buffer) {
+  public static byte[] of(MemoryBuffer buffer) {
     byte[] bytes = new byte[(int) buffer.getLength()];
-    if (buffer instanceof HostMemoryBuffer host) {
-      host.getBytes(bytes, 0, 0, bytes.length);
-      return bytes;
-    }
     try (HostMemoryBuffer host = HostMemoryBuffer.allocateRaw(bytes.length)) {
       host.copyFromMemoryBuffer(0, buffer, 0, bytes.length, Cuda.DEFAULT_STREAM);
-      return of(host);
+      host.getBytes(bytes, 0, 0, bytes.length);
     }
+    return bytes;
   }
 
   /** Returns a message's payload, and closes it. */
-  static byte[] take(AmMessage message) {
+  public static byte[] take(AmMessage message) {
     try (message) {
       return of(message.buffer());
     }
