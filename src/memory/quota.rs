@@ -3,9 +3,12 @@
 use super::threads::own_seat;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 const PURSES: usize = 32;
+/// Set in a purse while it may gain credit, but its own threads may not spend any.
+const FROZEN: usize = 1 << (usize::BITS - 1);
 
 /// What is not in use is credit, spread over purses. Any thread may use it.
 pub struct Quota {
@@ -20,7 +23,7 @@ impl Quota {
             purses: Default::default(),
             moving: Mutex::new(()),
         };
-        quota.refund(limit);
+        quota.refund(limit.min(FROZEN - 1));
         quota
     }
 
@@ -28,8 +31,9 @@ impl Quota {
     #[inline]
     pub fn charge(&self, bytes: usize) -> bool {
         let own = own_seat() % PURSES;
+        let spend = |credit: usize| credit.checked_sub(bytes).filter(|_| credit < FROZEN);
         self.purses[own]
-            .fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(bytes))
+            .fetch_update(Release, Relaxed, spend)
             .is_ok()
             || self.collect(own, bytes)
     }
@@ -39,21 +43,36 @@ impl Quota {
         self.purses[own_seat() % PURSES].fetch_add(bytes, Relaxed);
     }
 
-    /// Takes credit from one purse after another, and leaves the last one half of what remains.
     #[cold]
     fn collect(&self, own: usize, bytes: usize) -> bool {
         let _moving = self.moving.lock();
-        let mut credit = 0;
-        for purse in (0..PURSES).map(|step| &self.purses[(own + step) % PURSES]) {
-            let left = |had: usize| had.saturating_sub(bytes - credit) / 2;
-            let had = purse.fetch_update(Relaxed, Relaxed, |had| (had > 0).then(|| left(had)));
-            credit += had.map_or(0, |had| had - left(had));
-            if credit >= bytes {
-                self.refund(credit - bytes);
-                return true;
+        let mut credit = self.gather(own, 0, bytes);
+        // A pass misses credit that is refunded behind it while as much is spent ahead of it.
+        if credit < bytes {
+            for purse in &self.purses {
+                purse.fetch_add(FROZEN, Acquire);
+            }
+            credit = self.gather(own, credit, bytes);
+            for purse in &self.purses {
+                purse.fetch_sub(FROZEN, Relaxed);
             }
         }
-        self.refund(credit);
-        false
+        let left = credit.checked_sub(bytes);
+        self.refund(left.unwrap_or(credit));
+        left.is_some()
+    }
+
+    /// Adds to `credit` from one purse after another until it covers `bytes`, and leaves the last
+    /// one half of what remains.
+    fn gather(&self, own: usize, mut credit: usize, bytes: usize) -> usize {
+        for purse in (0..PURSES).map(|step| &self.purses[(own + step) % PURSES]) {
+            let Some(lacking @ 1..) = bytes.checked_sub(credit) else {
+                break;
+            };
+            let taken = |had: usize| had % FROZEN - (had % FROZEN).saturating_sub(lacking) / 2;
+            let take = |had| (taken(had) > 0).then(|| had - taken(had));
+            credit += purse.fetch_update(Relaxed, Relaxed, take).map_or(0, taken);
+        }
+        credit
     }
 }
