@@ -5,9 +5,9 @@ use pinion::memory::buffer;
 use pinion::memory::cache::{BlockCache, FAR, NEAR, SAME};
 use pinion::memory::gauge::Gauge;
 use pinion::memory::heap::Heap;
-use pinion::memory::host::internal::parse_size;
 use pinion::memory::host::pinned::PinnedPool;
 use pinion::memory::host::region::Placement;
+use pinion::memory::host::sizes::parse_size;
 use pinion::memory::quota::Quota;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -238,10 +238,10 @@ fn counts_are_exact_with_more_threads_than_seats() {
 #[test]
 fn sizes_are_read_as_people_type_them() {
     for text in ["8589934592", "8g", "8G", " 8 GiB\r\n", "8gb", "8192 MiB"] {
-        assert_eq!(parse_size(text).unwrap(), 8 << 30, "{text:?}");
+        assert_eq!(parse_size("SIZE", text).unwrap(), 8 << 30, "{text:?}");
     }
     assert!(
-        parse_size("lots")
+        parse_size("SIZE", "lots")
             .unwrap_err()
             .to_string()
             .contains("\"lots\" is no size")

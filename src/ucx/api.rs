@@ -159,22 +159,3 @@ pub fn printed(print: impl FnOnce(*mut libc::FILE)) -> String {
         result
     }
 }
-
-/// The distinct transports in UCX's description of a context or an endpoint. On the lines that
-/// start with `label`, each appears as `transport/device`.
-pub fn transports_in(description: &str, label: &str) -> Vec<String> {
-    let mut names = Vec::new();
-    for line in description
-        .lines()
-        .filter(|line| line.trim_start_matches(['#', ' ']).starts_with(label))
-    {
-        let pair = line
-            .split_whitespace()
-            .find_map(|word| word.split_once('/'));
-        let name = pair
-            .and_then(|(name, _)| name.rsplit(':').next())
-            .map(str::to_owned);
-        names.extend(name.filter(|name| !names.contains(name)));
-    }
-    names
-}

@@ -2,6 +2,7 @@
 
 use super::api::{api, printed};
 use super::library::has_rdma_devices;
+use super::text::{assignment, keys_in, normalize};
 use super::{Library, status};
 use crate::{Error, Result, cuda};
 use std::collections::BTreeMap;
@@ -181,16 +182,6 @@ impl Drop for Config {
     }
 }
 
-fn normalize(key: &str) -> String {
-    let key = key.trim().to_ascii_uppercase();
-    key.strip_prefix("UCX_").unwrap_or(&key).to_owned()
-}
-
-fn assignment(line: &str) -> Option<(&str, &str)> {
-    let (key, value) = line.trim().strip_prefix("UCX_")?.split_once('=')?;
-    Some((key.trim(), value.trim()))
-}
-
 /// The keys that the user has set in the environment or in one of UCX's files.
 fn outside_keys(library: &Library) -> Vec<String> {
     let variables = std::env::vars_os()
@@ -204,16 +195,8 @@ fn outside_keys(library: &Library) -> Vec<String> {
         ".".into(),
         Path::new(&library.path).with_file_name("../etc/ucx"),
     ]) {
-        let text = std::fs::read_to_string(folder.join("ucx.conf")).unwrap_or_default();
-        // The sections that UCX ships apply only to certain processors.
-        let general = text
-            .lines()
-            .take_while(|line| !line.trim_start().starts_with('['));
-        keys.extend(
-            general
-                .filter_map(assignment)
-                .map(|(key, _)| key.to_owned()),
-        );
+        let file = std::fs::read(folder.join("ucx.conf")).unwrap_or_default();
+        keys.extend(keys_in(&file));
     }
     keys
 }
@@ -259,15 +242,6 @@ fn may_read_other_processes() -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn keys_are_read_as_people_type_them() {
-        for key in ["TLS", " tls ", "UCX_TLS", "ucx_tls\r"] {
-            assert_eq!(normalize(key), "TLS");
-        }
-        assert_eq!(assignment(" UCX_TLS = tcp\r"), Some(("TLS", "tcp")));
-        assert_eq!(assignment("# UCX_TLS=tcp"), None);
-    }
 
     #[test]
     fn an_interface_brings_its_own_rdma_ports_and_no_others() {

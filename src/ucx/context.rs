@@ -1,7 +1,8 @@
 //! A UCX context, and the pinned pools that are registered with it.
 
-use super::api::{Zeroed, api, fields, printed, transports_in};
+use super::api::{Zeroed, api, fields, printed};
 use super::config::{Config, Settings};
+use super::text::transports_in;
 use super::{Library, status};
 use crate::memory::Span;
 use crate::{Error, Result};

@@ -9,6 +9,7 @@ mod log;
 mod payload;
 mod region;
 pub mod status;
+mod text;
 pub mod wire;
 mod worker;
 

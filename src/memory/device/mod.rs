@@ -12,6 +12,7 @@ pub mod direct;
 pub mod logging;
 mod registry;
 pub mod sharing;
+mod ticket;
 pub mod tracker;
 
 pub use cached::{Cached, shed_excess};

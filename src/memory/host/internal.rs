@@ -6,6 +6,7 @@
 use super::pageable;
 use super::pinned::PinnedPool;
 use super::region::Placement;
+use super::sizes::parse_size;
 use crate::handle::Handle;
 use crate::memory::buffer::{self, BUFFERS};
 use crate::{Error, Result, cuda};
@@ -42,15 +43,6 @@ pub fn configure(size: usize) -> Result<bool> {
     Ok(!std::mem::replace(&mut *settled, true))
 }
 
-/// Reads sizes such as `1048576`, `8g` and `8 GiB`; every unit is a power of 1024.
-pub fn parse_size(text: &str) -> Result<usize> {
-    let size = parse_size::Config::new()
-        .with_binary()
-        .parse_size(text.trim());
-    let refuse = |cause| Error::argument(format!("{SIZE_VARIABLE}={text:?} is no size: {cause}"));
-    Ok(size.map_err(refuse)? as usize)
-}
-
 fn gpu_in_use() -> Result<Option<&'static cuda::Device>> {
     cuda::started().then(cuda::bind).transpose()
 }
@@ -61,7 +53,7 @@ fn start(configured: Option<usize>) -> Result<Option<PinnedPool>> {
         .ok()
         .filter(|text| !text.trim().is_empty());
     let size = match (from_environment, configured, device) {
-        (Some(text), ..) => parse_size(&text)?,
+        (Some(text), ..) => parse_size(SIZE_VARIABLE, &text)?,
         (_, Some(size), _) => size,
         (.., Some(device)) => (device.total_memory()? / 200).min(LARGEST_DEFAULT),
         _ => DEFAULT_WITHOUT_GPU,

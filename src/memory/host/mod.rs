@@ -5,4 +5,5 @@ pub mod mapping;
 pub mod pageable;
 pub mod pinned;
 pub mod region;
+pub mod sizes;
 mod thread_caches;

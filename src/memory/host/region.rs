@@ -1,6 +1,7 @@
 //! The memory behind a pinned pool, and how it is brought up quickly.
 
 use super::mapping::{HUGE_PAGE, Mapping, advise, page_size};
+use super::sizes::number_after;
 use crate::cuda::{self, Device};
 use crate::{Error, Result};
 use parking_lot::Mutex;
@@ -132,19 +133,11 @@ impl Drop for Region {
 
 /// Touching more than there is would get the process killed instead of refused.
 fn check_memory_suffices(size: usize) -> Result<()> {
-    let number_after = |path: &str, label: &str| {
-        let text = std::fs::read_to_string(path).ok()?;
-        text.split_once(label)?
-            .1
-            .split_whitespace()
-            .next()?
-            .parse::<usize>()
-            .ok()
-    };
+    let read = |path: &str, label| number_after(&std::fs::read_to_string(path).ok()?, label);
     let limits = [
-        number_after("/proc/meminfo", "MemAvailable:").map(|kib| kib << 10),
-        number_after("/sys/fs/cgroup/memory.max", ""),
-        number_after("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""),
+        read("/proc/meminfo", "MemAvailable:").map(|kib| kib << 10),
+        read("/sys/fs/cgroup/memory.max", ""),
+        read("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""),
     ];
     match limits.into_iter().flatten().min() {
         Some(available) if size > available => Err(Error::out_of_memory(format!(

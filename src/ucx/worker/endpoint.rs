@@ -4,9 +4,8 @@ use super::closing::Stage;
 use super::notices::{self, callback};
 use super::stream::Stream;
 use super::{Id, Worker, bind_cuda};
-use crate::ucx::api::{
-    EndpointAttributes, FIELD_TRANSPORTS, Zeroed, api, fields, printed, transports_in,
-};
+use crate::ucx::api::{EndpointAttributes, FIELD_TRANSPORTS, Zeroed, api, fields, printed};
+use crate::ucx::text::transports_in;
 use crate::ucx::{Library, status, wire};
 use crate::{Error, Result};
 use socket2::SockAddr;
