@@ -46,6 +46,7 @@ pub fn methods() -> Vec<Method> {
         am_send,
         flush,
         cancel,
+        cancel_receives,
         tag_probe,
         tag_discard,
         tag_multi_send,
@@ -341,6 +342,10 @@ fn flush(worker: Handle, endpoint: Id) -> Result<i32> {
 
 fn cancel(worker: Handle, key: i32) -> Result<()> {
     run(worker, |worker| worker.cancel(key as Key))
+}
+
+fn cancel_receives(worker: Handle, endpoint: Id) -> Result<()> {
+    run(worker, |worker| worker.cancel_receives(some(endpoint)))
 }
 
 /// The sender's tag, the length and, if reserved, the message; null if nothing matches.

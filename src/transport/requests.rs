@@ -107,6 +107,10 @@ impl<T> RequestTable<T> {
         }
     }
 
+    pub fn get(&self, key: Key) -> Option<&T> {
+        self.entries.get(key as usize)?.as_ref()
+    }
+
     #[inline(always)]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         self.entries.get_mut(key as usize)?.as_mut()

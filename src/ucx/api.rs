@@ -86,6 +86,7 @@ entry_points! {
         fn ucp_tag_probe_nb(ucp_worker_h, u64, u64, c_int, *mut ucp_tag_recv_info_t) -> ucp_tag_message_h;
         fn ucp_tag_msg_recv_nbx(ucp_worker_h, usize, usize, ucp_tag_message_h, *const RequestParam) -> Pointer;
         fn ucp_stream_send_nbx(ucp_ep_h, usize, usize, *const RequestParam) -> Pointer;
+        fn ucp_stream_recv_nbx(ucp_ep_h, *mut u8, usize, *mut usize, *const RequestParam) -> Pointer;
         fn ucp_stream_worker_poll(ucp_worker_h, *mut ucp_stream_poll_ep_t, usize, c_uint) -> isize;
         fn ucp_stream_recv_data_nb(ucp_ep_h, *mut usize) -> Pointer;
         fn ucp_stream_data_release(ucp_ep_h, *mut c_void);

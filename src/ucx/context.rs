@@ -53,8 +53,8 @@ impl Context {
         let features = features | feature::WAKEUP;
         let params = ucp_params_t {
             field_mask: fields!(ucp_params_field: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED),
-            // Closing an endpoint takes active messages of its own.
-            features: (features | feature::AM).into(),
+            // Closing an endpoint takes active messages of its own, and watching a sender takes a stream.
+            features: (features | feature::AM | feature::STREAM).into(),
             mt_workers_shared: 1,
             ..Zeroed::zeroed()
         };

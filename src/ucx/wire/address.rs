@@ -34,12 +34,27 @@ pub fn check(address: &[u8]) -> Result<()> {
     ))
 }
 
-fn walk(reader: &mut Reader) -> Option<Result<(), &'static str>> {
+/// The random id of the worker, by which UCX pairs endpoints up.
+pub fn worker_id(address: &[u8]) -> Option<u64> {
+    let mut reader = Reader(address);
+    let (_, flags) = header(&mut reader)?.ok()?;
+    reader.u64().filter(|_| flags & HAS_UUID != 0)
+}
+
+/// Whether the address is of the second version, and its flags.
+fn header(reader: &mut Reader) -> Option<Result<(bool, u8), &'static str>> {
     let header = reader.u8()?;
-    let (second_version, flags) = match header & 0xf {
-        0 => (false, header >> 4 | HAS_UUID),
-        1 => (true, reader.u8()?),
-        _ => return Some(Err("its version is unknown")),
+    Some(match header & 0xf {
+        0 => Ok((false, header >> 4 | HAS_UUID)),
+        1 => Ok((true, reader.u8()?)),
+        _ => Err("its version is unknown"),
+    })
+}
+
+fn walk(reader: &mut Reader) -> Option<Result<(), &'static str>> {
+    let (second_version, flags) = match header(reader)? {
+        Ok(header) => header,
+        Err(problem) => return Some(Err(problem)),
     };
     // The second version continues a field that is all ones in the next byte.
     let extended = |reader: &mut Reader, byte: u8, mask: u8| {

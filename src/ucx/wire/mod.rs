@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod am;
+pub mod control;
 pub mod frames;
 pub mod key;
 

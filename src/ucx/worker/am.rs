@@ -3,6 +3,7 @@
 //! A small host message is copied into a pool buffer as it arrives. Any other becomes an offer,
 //! which the keeper of the queue fetches into a buffer of its choice, when it has room.
 
+use super::control::on_control;
 use super::notices::{Inbox, Notice, callback};
 use super::operation::Job;
 use super::{Id, Worker, event};
@@ -12,20 +13,18 @@ use crate::transport::{Event, Key};
 use crate::ucx::api::fields;
 use crate::ucx::status::{self, Status};
 use crate::ucx::wire::am::{self, Header};
+use crate::ucx::wire::control;
 use crate::ucx::{Payload, feature};
 use crate::{Error, Result};
 use std::borrow::Cow;
 use std::ffi::c_void;
 use ucx1_sys::ucp_am_recv_attr_t::*;
-use ucx1_sys::{ucp_am_cb_flags, ucp_am_handler_param_t, ucp_am_recv_param_t};
-
-/// The UCP message id of [`Job::Barrier`] and [`Job::Farewell`]. A peer without a handler for it
-/// logs a warning, and answers a barrier all the same.
-pub const CONTROL_ID: u32 = 251;
+use ucx1_sys::{ucp_am_cb_flags, ucp_am_handler_param_t, ucp_am_recv_param_t, ucp_ep_h};
 
 pub struct Message {
-    /// UCX's endpoint for replies, which may be one that the user has yet to ask for.
-    sender: usize,
+    /// The number of its sender, to which the user may have no endpoint yet.
+    sender: u64,
+    names_callback: bool,
     body: Result<(Label, Body)>,
 }
 
@@ -54,12 +53,28 @@ pub struct Offer {
 
 /// # Safety
 /// The memory must be valid, unless the length is 0.
-unsafe fn bytes<'a>(address: *const c_void, length: usize) -> &'a [u8] {
+pub(super) unsafe fn bytes<'a>(address: *const c_void, length: usize) -> &'a [u8] {
     if length == 0 {
         &[]
     } else {
         // SAFETY: the caller vouches for it.
         unsafe { std::slice::from_raw_parts(address.cast(), length) }
+    }
+}
+
+#[inline]
+pub(super) fn is_rendezvous(param: &ucp_am_recv_param_t) -> bool {
+    param.recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV as u64 != 0
+}
+
+/// Null if the message does not name its sender.
+#[inline]
+pub(super) fn reply_endpoint(param: &ucp_am_recv_param_t) -> ucp_ep_h {
+    let named = param.recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP as u64 != 0;
+    if named {
+        param.reply_ep
+    } else {
+        std::ptr::null_mut()
     }
 }
 
@@ -74,8 +89,9 @@ unsafe extern "C" fn on_message(
     // SAFETY: UCX passes the handler's argument, and a header that is valid for this call.
     let (inbox, header, param) =
         unsafe { (Inbox::of(mailbox), bytes(header, header_length), &*param) };
-    let rendezvous = param.recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV as u64 != 0;
+    let (rendezvous, mut names_callback) = (is_rendezvous(param), false);
     let body = Header::decode(header).and_then(|header| {
+        names_callback = header.callback.is_some();
         let limit = inbox.max_message_bytes;
         if length > limit || header_length > usize::from(u16::MAX) {
             let text = format!(
@@ -113,9 +129,10 @@ unsafe extern "C" fn on_message(
         Err(error) if rendezvous => error.code() as Status,
         _ => status::OK,
     };
-    let replies = param.recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP as u64 != 0;
     inbox.push(Notice::Message(Message {
-        sender: if replies { param.reply_ep as usize } else { 0 },
+        // SAFETY: UCX has just passed the endpoint.
+        sender: unsafe { inbox.identify(reply_endpoint(param)) }.number,
+        names_callback,
         body,
     }));
     status
@@ -136,34 +153,11 @@ fn copy_to_pool(data: &[u8]) -> Result<Handle> {
     Ok(buffer)
 }
 
-unsafe extern "C" fn on_control(
-    mailbox: *mut c_void,
-    _header: *const c_void,
-    _header_length: usize,
-    data: *mut c_void,
-    _length: usize,
-    param: *const ucp_am_recv_param_t,
-) -> Status {
-    // SAFETY: UCX passes the handler's argument and its parameters.
-    let (inbox, param) = unsafe { (Inbox::of(mailbox), &*param) };
-    if param.recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV as u64 != 0 {
-        inbox.push(Notice::Barrier(data));
-        return status::IN_PROGRESS;
-    }
-    if param.recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP as u64 != 0 {
-        inbox.push(Notice::Broken {
-            endpoint: param.reply_ep,
-            status: status::CONNECTION_RESET,
-        });
-    }
-    status::OK
-}
-
 impl Worker {
     pub(super) fn install_message_handlers(&mut self) -> Result<()> {
         for (id, handler) in [
             (am::ID, on_message as *const ()),
-            (CONTROL_ID, on_control as *const ()),
+            (control::ID, on_control as *const ()),
         ] {
             if id == am::ID && self.features & feature::AM == 0 {
                 continue;
@@ -258,13 +252,24 @@ impl Worker {
         unsafe { (self.api.ucp_am_data_release)(self.raw, descriptor) };
     }
 
-    pub(super) fn message_arrived(&mut self, Message { sender, body }: Message) {
+    pub(super) fn message_arrived(&mut self, message: Message) {
+        let Message {
+            sender,
+            names_callback,
+            body,
+        } = message;
+        if !names_callback {
+            self.strangers.note_message(sender);
+        }
         let (Label(key, callback, payload), body) = match body {
             Ok(parts) => parts,
             Err(error) => {
-                return self
-                    .events
-                    .push_error(event::REFUSED, 0, sender as u64, &error);
+                return self.events.push_error(
+                    event::REFUSED,
+                    names_callback.into(),
+                    sender,
+                    &error,
+                );
             }
         };
         let buffer = match body {
@@ -290,7 +295,7 @@ impl Worker {
             Event {
                 kind: event::MESSAGE,
                 key,
-                values: [sender as u64, buffer.0 as u64, callback],
+                values: [sender, buffer.0 as u64, callback],
             },
             &payload,
         );

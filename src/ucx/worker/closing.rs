@@ -3,6 +3,7 @@
 //! UCX's own flushing close cannot be forced once it has begun. So an endpoint is drained, flushed
 //! and acknowledged while it is still open, and then closed by force.
 
+use super::inquiry::Inquiry;
 use super::operation::{Job, Operation, Owner};
 use super::{Id, Worker, endpoint, event};
 use crate::Error;
@@ -10,8 +11,10 @@ use crate::transport::{Event, Key};
 use crate::ucx::Payload;
 use crate::ucx::api::{RequestParam, Zeroed};
 use crate::ucx::status::{self, Posted, Status};
+use crate::ucx::wire::{self, control::Control};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
-use ucx1_sys::{ucp_ep_close_flags_t, ucp_ep_h, ucp_op_attr_t};
+use ucx1_sys::{ucp_ep_close_flags_t, ucp_op_attr_t};
 
 /// What a failed peer sent before may still be on its way in, but not for longer than this.
 const LAST_ARRIVALS: Duration = Duration::from_millis(100);
@@ -50,7 +53,7 @@ pub struct Closing {
     failed: Vec<(Id, Instant)>,
     /// When to look for doomed operations, and when the worker last advanced.
     sweep: Option<(Instant, Instant)>,
-    pub losses: u32,
+    pub inquiry: Inquiry,
     /// How many operations are in the table only because UCX has not let go.
     pub abandoned: usize,
 }
@@ -63,7 +66,7 @@ impl Closing {
 
     #[inline]
     pub fn needs_tending(&self) -> bool {
-        self.is_under_way() || self.sweep.is_some()
+        self.is_under_way() || self.sweep.is_some() || self.inquiry.is_scheduled()
     }
 }
 
@@ -84,19 +87,18 @@ impl Worker {
             Stage::Draining(Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into())));
         self.closing.closing.push(id);
         self.fail_queued_groups(Some(id), &closed());
-        for key in self.operations_of(id, Job::is_open_ended) {
+        let idle = |it: &Operation| it.job.is_open_ended() && !self.is_in_mid_message(it);
+        for key in self.operations_of(id, idle) {
             self.withdraw(key, &closed(), true);
         }
         self.settle();
         self.advance_close(id, Instant::now());
     }
 
-    fn operations_of(&self, id: Id, wanted: impl Fn(&Job) -> bool) -> Vec<Key> {
+    fn operations_of(&self, id: Id, wanted: impl Fn(&Operation) -> bool) -> Vec<Key> {
         match self.endpoints[id].pending {
             0 => Vec::new(),
-            _ => self
-                .table
-                .keys(|operation| operation.endpoint == id && wanted(&operation.job)),
+            _ => self.operations(|operation| operation.endpoint == id && wanted(operation)),
         }
     }
 
@@ -107,10 +109,7 @@ impl Worker {
             .map_or(0, |endpoint| endpoint.stream.unread.len());
     }
 
-    pub(super) fn broken(&mut self, raw: ucp_ep_h, status: Status) {
-        let Some(&id) = self.by_handle.get(&(raw as usize)) else {
-            return;
-        };
+    pub(super) fn broken(&mut self, id: Id, status: Status) {
         let endpoint = &mut self.endpoints[id];
         if endpoint.failure.is_none() {
             let error = status::failure(
@@ -120,7 +119,6 @@ impl Worker {
             tracing::debug!("{error}");
             endpoint.failure = Some(error);
             self.closing.failed.push((id, Instant::now()));
-            self.closing.losses = self.closing.losses.wrapping_add(1);
         }
     }
 
@@ -137,6 +135,7 @@ impl Worker {
         for id in self.closing.closing.clone() {
             moved |= self.advance_close(id, now);
         }
+        moved |= self.inquire(now);
         if let Some((due, active)) = &mut self.closing.sweep {
             *active = if advanced { now } else { *active };
             if now >= *due {
@@ -161,25 +160,22 @@ impl Worker {
                 // The peer drops these, and the answers to its large sends, if it sees the
                 // disconnect before it has read them.
                 let barrier = endpoint.needs_barrier || endpoint.rendezvous != self.tags.rendezvous;
-                let flush = endpoint.has_sent || barrier;
-
-                let steps = [
-                    (flush, Job::Flush, Payload::EMPTY),
-                    (barrier, Job::Barrier, Payload::bytes(vec![0])),
-                ];
-                for (_, job, payload) in steps.into_iter().filter(|(needed, ..)| *needed) {
-                    let key = self.insert(Operation::new(job, payload, id).owned_by(Owner::Nobody));
+                if endpoint.has_sent || barrier {
+                    let flush = Operation::new(Job::Flush, Payload::EMPTY, id);
+                    let key = self.insert(flush.owned_by(Owner::Nobody));
                     self.launch(key);
+                }
+                if barrier {
+                    let worker = self.address().ok();
+                    let worker = worker.and_then(|address| wire::address::worker_id(&address));
+                    self.send_control(id, Control::Closing(worker.unwrap_or(0)), Owner::Nobody);
                 }
                 self.settle();
                 self.advance_close(id, now);
             }
             Stage::Flushing(deadline) if endpoint.pending == 0 && endpoint.by_address => {
                 endpoint.stage = Stage::Leaving(deadline.min(now + FAREWELL));
-                let key = self.insert(
-                    Operation::new(Job::Farewell, Payload::EMPTY, id).owned_by(Owner::Nobody),
-                );
-                self.launch(key);
+                self.send_control(id, Control::Farewell, Owner::Nobody);
                 self.settle();
                 self.advance_close(id, now);
             }
@@ -208,6 +204,10 @@ impl Worker {
         else {
             return;
         };
+        if endpoint.by_address && endpoint.failure.is_none() && forced.is_some() {
+            self.send_control(id, Control::Farewell, Owner::Nobody);
+        }
+        let endpoint = &mut self.endpoints[id];
         let raw = std::mem::take(&mut endpoint.raw);
         let failure = endpoint.failure.take().or(forced);
         let cause = failure.clone().unwrap_or_else(closed);
@@ -226,9 +226,19 @@ impl Worker {
             param.base.flags = ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0;
         }
         self.by_handle.remove(&(raw as usize));
+        self.mailbox.senders.forget(raw);
         self.closing.closing.retain(|closing| *closing != id);
         self.keys.retain(|_, key| key.endpoint != id);
+        // A receive that waits at a gate may yet get what has arrived.
+        let spared = if by_user {
+            BTreeSet::new()
+        } else {
+            self.gates.held()
+        };
         for key in self.operations_of(id, |_| true) {
+            if spared.contains(&key) && self.table.get(key).is_some_and(|it| it.job.is_receive()) {
+                continue;
+            }
             self.doom(key, &cause, by_force);
             self.withdraw(key, &cause, true);
         }
@@ -242,7 +252,10 @@ impl Worker {
         self.fail_queued_groups(Some(id), &cause);
         self.settle();
         match failure {
-            Some(error) => self.events.push_error(event::BROKEN, 0, id.bits(), &error),
+            Some(error) => {
+                self.note_loss();
+                self.events.push_error(event::BROKEN, 0, id.bits(), &error);
+            }
             None => self.events.push(
                 Event {
                     kind: event::CLOSED,
@@ -257,7 +270,7 @@ impl Worker {
         }
     }
 
-    fn doom(&mut self, key: Key, cause: &Error, forced: bool) {
+    pub(super) fn doom(&mut self, key: Key, cause: &Error, forced: bool) {
         let now = Instant::now();
         if let Some(operation) = self
             .table
@@ -275,23 +288,12 @@ impl Worker {
         }
     }
 
-    /// A receive that has part of a dead peer's message cannot be cancelled, and never ends.
-    pub(super) fn doom_if_a_peer_was_lost(&mut self, key: Key, cause: &Error) {
-        let losses = self.closing.losses;
-        let suspect = |operation: &mut Operation| {
-            matches!(operation.job, Job::TagRecv { .. } | Job::TagTake(_))
-                && operation.losses != losses
-        };
-        if self.table.get_mut(key).is_some_and(suspect) {
-            self.doom(key, cause, false);
-        }
-    }
-
     /// Fails the doomed operations that UCX is sitting on. Their memory stays in the table, out of
     /// reuse, until UCX lets go or the worker ends.
     ///
-    /// The exception is a message's source. UCX never finishes discarding a shared-memory lane whose
-    /// queue is full, and so never ends these sends, but it has no lane left to read them with.
+    /// The exception is a message's source. Unless it has been repaired, UCX never finishes
+    /// discarding a full shared-memory lane, and so never ends these sends, but it has no lane left
+    /// to read them with.
     fn sweep(&mut self, now: Instant, active: Instant) -> bool {
         let doomed = self.table.keys(|operation| operation.doom.is_some());
         self.closing.sweep = (!doomed.is_empty()).then_some((now + SWEEP, active));
@@ -339,7 +341,7 @@ impl Worker {
         for id in self.endpoints.keys().collect::<Vec<_>>() {
             self.retire(id, Some(cause.clone()));
         }
-        for key in self.table.keys(|_| true) {
+        for key in self.operations(|_| true) {
             self.doom(key, &cause, false);
             self.withdraw(key, &cause, true);
         }
@@ -359,11 +361,8 @@ impl Worker {
                 unsafe { (self.api.ucp_request_free)(operation.request) };
             }
             // Remote keys go before the worker, and memory after it.
-            let header = if let Job::AmSend { header } = operation.job {
-                Some(header)
-            } else {
-                None
-            };
+            let header = Some(operation.job)
+                .filter(|job| matches!(job, Job::AmSend { .. } | Job::Control { .. }));
             payloads.push((operation.payload, header));
         }
         // SAFETY: the worker is alive, and every method checks for this before it uses it.
@@ -373,6 +372,7 @@ impl Worker {
 
         self.drop_groups();
         self.endpoints.clear();
+        self.strangers = Default::default();
         (self.closing, self.gates, self.transfers) = Default::default();
     }
 }

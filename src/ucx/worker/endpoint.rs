@@ -3,7 +3,7 @@
 use super::closing::Stage;
 use super::notices::{self, callback};
 use super::stream::Stream;
-use super::{Id, Worker, bind_cuda};
+use super::{Id, Worker, bind_cuda, event};
 use crate::ucx::api::{EndpointAttributes, FIELD_TRANSPORTS, Zeroed, api, fields, printed};
 use crate::ucx::text::transports_in;
 use crate::ucx::{Library, status, wire};
@@ -11,6 +11,7 @@ use crate::{Error, Result};
 use socket2::SockAddr;
 use std::ffi::CStr;
 use std::net::SocketAddr;
+use std::ptr::null_mut;
 use ucx1_sys::*;
 
 /// UCX reads each transport's part of an address by its own size, whatever the address says.
@@ -21,6 +22,8 @@ pub struct Endpoint {
     pub raw: ucp_ep_h,
     /// The peer, for messages.
     pub peer: String,
+    /// The number by which events name it as a sender.
+    pub sender: u64,
     pub by_address: bool,
     pub detects_failure: bool,
     pub stage: Stage,
@@ -36,6 +39,13 @@ pub struct Endpoint {
     pub stream: Stream,
     /// The transports that it had when it failed.
     pub last_transports: Vec<String>,
+}
+
+impl Endpoint {
+    /// Whether its peer is sure to answer or else to be missed, unless it is stopped.
+    pub fn is_monitored(&self) -> bool {
+        self.detects_failure && self.failure.is_none() && matches!(self.stage, Stage::Open)
+    }
 }
 
 pub(super) fn socket_address(address: &SockAddr) -> ucs_sock_addr_t {
@@ -60,6 +70,7 @@ impl Worker {
     }
 
     pub fn connect_to_worker(&mut self, address: &[u8], detect_failure: bool) -> Result<Id> {
+        self.require(0)?;
         wire::address::check(address)?;
         let address = [address, &[0; PADDING]].concat();
         let params = ucp_ep_params_t {
@@ -67,15 +78,62 @@ impl Worker {
             address: address.as_ptr().cast(),
             ..Zeroed::zeroed()
         };
-        self.create_endpoint(params, "a worker address".into(), detect_failure)
+        let peer = "a worker address";
+        let made = self.create_raw(params, peer, detect_failure);
+        if made
+            .as_ref()
+            .is_err_and(|error| error.code() == status::UNSUPPORTED.into())
+        {
+            // The peer has connected first, with the other choice of failure detection.
+            self.give_up_strangers();
+        }
+        let number = made
+            .as_ref()
+            .map_or(0, |raw| self.mailbox.senders.introduce(*raw));
+        let stranger = self
+            .strangers
+            .claim(wire::address::worker_id(&address), number);
+        // What a peer has left behind can be received even if its process has ended.
+        let raw = made.or_else(|error| stranger.as_ref().map(|_| null_mut()).ok_or(error))?;
+        let id = self.add_endpoint(raw, peer.into(), detect_failure);
+        let endpoint = &mut self.endpoints[id];
+        endpoint.by_address = true;
+        if let Some(stranger) = stranger {
+            endpoint.sender = stranger.sender.number;
+            let has_left = stranger.has_left();
+            endpoint.stream.unread = stranger.stream.into();
+            if raw.is_null() {
+                let error = status::error(status::CONNECTION_RESET, "the peer has closed");
+                self.events.push_error(event::BROKEN, 0, id.bits(), &error);
+                endpoint.failure = Some(error);
+            } else if has_left {
+                self.broken(id, status::CONNECTION_RESET);
+            }
+        }
+        // The peer may have connected first, and sent already.
+        self.read_streams();
+        self.settle();
+        Ok(id)
     }
 
     pub(super) fn create_endpoint(
         &mut self,
-        mut params: ucp_ep_params_t,
+        params: ucp_ep_params_t,
         peer: String,
         detects_failure: bool,
     ) -> Result<Id> {
+        let raw = self.create_raw(params, &peer, detects_failure)?;
+        let id = self.add_endpoint(raw, peer, detects_failure);
+        self.settle();
+        Ok(id)
+    }
+
+    fn create_raw(
+        &mut self,
+        mut params: ucp_ep_params_t,
+        peer: &str,
+        detects_failure: bool,
+    ) -> Result<ucp_ep_h> {
         self.require(0)?;
         bind_cuda();
         params.field_mask |= fields!(ucp_ep_params_field: UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER);
@@ -86,14 +144,19 @@ impl Worker {
             cb: callback!(notices::on_broken),
             arg: self.mailbox.argument(),
         };
-        let mut raw = std::ptr::null_mut();
+        let mut raw = null_mut();
         // SAFETY: the worker is open, and callers keep what `params` points to alive.
         let result = unsafe { (self.api.ucp_ep_create)(self.raw, &params, &mut raw) };
         status::check(result, format_args!("cannot connect to {peer}"))?;
+        Ok(raw)
+    }
+
+    fn add_endpoint(&mut self, raw: ucp_ep_h, peer: String, detects_failure: bool) -> Id {
         let id = self.endpoints.insert(Endpoint {
             raw,
             peer,
-            by_address: !params.address.is_null(),
+            sender: 0,
+            by_address: false,
             detects_failure,
             stage: Stage::Open,
             failure: None,
@@ -104,11 +167,11 @@ impl Worker {
             stream: Stream::default(),
             last_transports: Vec::new(),
         });
-        self.by_handle.insert(raw as usize, id);
-        // The peer may have connected first, and sent already.
-        self.read_streams();
-        self.settle();
-        Ok(id)
+        if !raw.is_null() {
+            self.endpoints[id].sender = self.mailbox.senders.introduce(raw);
+            self.by_handle.insert(raw as usize, id);
+        }
+        id
     }
 
     /// An endpoint that the user has not closed, though it may have failed.
@@ -128,9 +191,7 @@ impl Worker {
 
     /// The number by which `event::MESSAGE` names this endpoint as a sender.
     pub fn sender(&self, id: Id) -> u64 {
-        self.endpoints
-            .get(id)
-            .map_or(0, |endpoint| endpoint.raw as u64)
+        self.endpoints.get(id).map_or(0, |endpoint| endpoint.sender)
     }
 
     /// UCX's description of the endpoint's lanes and protocols.

@@ -324,6 +324,15 @@ impl Worker {
         }
     }
 
+    /// Whether an operation is part of a multi-frame message that has begun to arrive.
+    pub(super) fn is_in_mid_message(&self, operation: &Operation) -> bool {
+        match operation.owner {
+            Owner::Group(_) => true,
+            Owner::Header(key) => !self.groups.by_key[&key].announced.frames.is_empty(),
+            _ => false,
+        }
+    }
+
     /// Withdraws a receive that has had none of its message.
     pub(super) fn withdraw_group(&mut self, key: Key, cause: &Error) {
         let Some(group) = self.groups.by_key.get_mut(&key) else {

@@ -6,7 +6,7 @@ use super::operation::{Job, Operation};
 use super::{Id, Worker};
 use crate::cuda::Event;
 use crate::transport::Key;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// Operations that must reach UCX in the order of their submission.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +41,10 @@ impl Gates {
 
     pub fn is_closed(&self, lane: Lane) -> bool {
         self.0.contains_key(&lane)
+    }
+
+    pub fn held(&self) -> BTreeSet<Key> {
+        self.0.values().flatten().map(|(key, _)| *key).collect()
     }
 
     pub fn hold(&mut self, lane: Lane, key: Key, ready: Option<Event>) {
@@ -80,6 +84,10 @@ impl Worker {
                 }
                 opened = true;
             }
+        }
+        if opened {
+            // The `self` transport delivers within the call, and no progress follows.
+            self.read_streams();
         }
         self.settle();
         opened

@@ -5,14 +5,18 @@
 
 mod am;
 mod closing;
+mod control;
 mod endpoint;
 mod frames;
 mod gates;
+mod inquiry;
 mod listener;
 mod notices;
 mod operation;
 mod posting;
 mod rma;
+mod senders;
+mod strangers;
 mod stream;
 mod tag;
 
@@ -46,12 +50,15 @@ pub mod event {
     /// Precedes a `MESSAGE` that has no buffer yet. Values: the offer, its length, and bit 0 for
     /// device memory, bit 1 for the strict policy, and bit 2 if the data is here already.
     pub const OFFER: u32 = 6;
-    /// An active message was turned away; the error's subject is its sender.
+    /// An active message was turned away; the error's subject is its sender. The key is 1 if it
+    /// named a callback.
     pub const REFUSED: u32 = 7;
     /// One frame of the multi-frame receive `key`, which is about to end. Value: its buffer.
     pub const FRAME: u32 = 8;
     /// The multi-frame receive `key` waits for device buffers.
     pub const FRAMES_WANTED: u32 = 9;
+    /// A sender is gone, and no endpoint will ever get its messages. Value: the sender.
+    pub const GONE: u32 = 10;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,10 +92,13 @@ pub struct Worker {
     mailbox: Mailbox,
     events: Events,
     table: RequestTable<Operation>,
+    /// How many operations have entered the table.
+    submitted: u64,
     /// The operations that end without a peer having to send something first.
     transfers: usize,
     endpoints: SlotMap<Id, endpoint::Endpoint>,
     by_handle: BTreeMap<usize, Id>,
+    strangers: strangers::Strangers,
     closing: closing::Closing,
     listeners: listener::Listeners,
     gates: gates::Gates,
@@ -130,9 +140,11 @@ impl Worker {
             table: RequestTable::new(mailbox.argument()),
             mailbox,
             events: Events::default(),
+            submitted: 0,
             transfers: 0,
             endpoints: SlotMap::default(),
             by_handle: BTreeMap::new(),
+            strangers: Default::default(),
             closing: Default::default(),
             listeners: Default::default(),
             gates: Default::default(),
@@ -266,12 +278,20 @@ impl Worker {
     fn read_notice(&mut self) {
         match self.mailbox.pop() {
             Some(Notice::Failed { key, error }) => self.fail(key, error),
-            Some(Notice::Broken { endpoint, status }) => self.broken(endpoint, status),
+            Some(Notice::Broken { endpoint, status }) => {
+                if let Some(id) = self.endpoint_at(endpoint) {
+                    self.broken(id, status);
+                }
+            }
             Some(Notice::Connection { listener, request }) => {
                 self.connection_requested(listener, request)
             }
             Some(Notice::Message(message)) => self.message_arrived(message),
             Some(Notice::Barrier(descriptor)) => self.acknowledge(descriptor),
+            Some(Notice::Control(sender, control)) => self.control_arrived(sender, control),
+            Some(Notice::Stranger(sender)) => self.strangers.add(sender),
+            Some(Notice::Overheard) => self.pass_on_overheard(),
+            Some(Notice::Gone(sender)) => self.stranger_gone(sender),
             None => {}
         }
     }

@@ -1,9 +1,11 @@
 //! UCX's callbacks, and the mailbox where they leave what they were told.
 
 use super::am::Message;
+use super::senders::{Sender, Senders};
 use crate::Error;
 use crate::transport::{Context, Key};
 use crate::ucx::status::{self, Status};
+use crate::ucx::wire::control::Control;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -36,6 +38,13 @@ pub enum Notice {
     },
     Message(Message),
     Barrier(*mut c_void),
+    Control(Sender, Control),
+    /// The first message has come from a peer that this side has no endpoint to.
+    Stranger(Sender),
+    /// A stranger's watch has taken stream bytes.
+    Overheard,
+    /// UCX has destroyed a stranger's endpoint.
+    Gone(Sender),
 }
 
 /// The part of a worker that its callbacks can reach. It stays put when the worker moves.
@@ -45,6 +54,7 @@ pub struct Mailbox(Rc<Inbox>);
 pub struct Inbox {
     ends: RefCell<VecDeque<Ended>>,
     notices: RefCell<VecDeque<Notice>>,
+    pub senders: Senders,
     pub max_message_bytes: usize,
     pub has_cuda: bool,
     /// Whether the user supplies the buffers of active messages.
@@ -56,6 +66,7 @@ impl Mailbox {
         Self(Rc::new(Inbox {
             ends: RefCell::default(),
             notices: RefCell::default(),
+            senders: Senders::default(),
             max_message_bytes,
             has_cuda,
             user_allocates: Cell::new(false),

@@ -38,10 +38,10 @@ pub enum Job {
         key: Rc<rma::Rkey>,
     },
     Flush,
-    /// Ends once the peer has taken in everything sent before it.
-    Barrier,
-    /// Tells the peer that the endpoint is closing.
-    Farewell,
+    Control {
+        header: Box<[u8]>,
+        answered: bool,
+    },
     /// A multi-frame message or a flush of the worker, which ends with the last of its parts.
     Group,
 }
@@ -69,7 +69,7 @@ impl Job {
             Self::TagSend { .. } | Self::StreamSend | Self::AmSend { .. } => "send",
             Self::Put { .. } => "put",
             Self::Get { .. } => "get",
-            Self::Flush | Self::Barrier => "flush",
+            Self::Flush | Self::Control { .. } => "flush",
             _ => "receive",
         }
     }
@@ -83,6 +83,7 @@ pub enum Owner {
     Header(Key),
     /// The multi-frame message with this key.
     Group(Key),
+    Inquiry,
     Nobody,
 }
 
@@ -98,8 +99,8 @@ pub struct Operation {
     pub doom: Option<Box<Doom>>,
     /// Whether its owner has been told of a failure, while UCX still has it.
     pub abandoned: bool,
-    /// How many peers the worker had lost when it was submitted.
-    pub losses: u32,
+    /// Its place in the order of submission.
+    pub serial: u64,
 }
 
 impl Operation {
@@ -113,7 +114,7 @@ impl Operation {
             request: std::ptr::null_mut(),
             doom: None,
             abandoned: false,
-            losses: 0,
+            serial: 0,
         }
     }
 
@@ -125,20 +126,30 @@ impl Operation {
 impl Worker {
     #[inline(always)]
     pub(super) fn insert(&mut self, operation: Operation) -> Key {
-        self.count(&operation.job, operation.endpoint);
-        let losses = self.closing.losses;
+        let serial = self.count(&operation.job, operation.endpoint);
         self.table.insert(Operation {
-            losses,
+            serial,
             ..operation
         })
     }
 
+    /// The operations that `wanted` picks, oldest first. UCX finds the oldest at once, and would
+    /// take quadratic time to cancel them in another order.
+    pub(super) fn operations(&self, wanted: impl Fn(&Operation) -> bool) -> Vec<Key> {
+        let mut keys = self.table.keys(wanted);
+        keys.sort_by_cached_key(|key| self.table.get(*key).map(|operation| operation.serial));
+        keys
+    }
+
+    /// Counts a new operation, and returns its serial.
     #[inline(always)]
-    pub(super) fn count(&mut self, job: &Job, endpoint: Id) {
+    pub(super) fn count(&mut self, job: &Job, endpoint: Id) -> u64 {
         self.transfers += usize::from(!job.is_open_ended());
         if let Some(endpoint) = self.endpoints.get_mut(endpoint) {
             endpoint.pending += 1;
         }
+        self.submitted += 1;
+        self.submitted - 1
     }
 
     /// Takes UCX's word on how an operation ended.
@@ -254,6 +265,7 @@ impl Worker {
             (Owner::Header(group) | Owner::Group(group), failure) => {
                 self.part_ended(group, failure)
             }
+            (Owner::Inquiry, _) => self.answered(),
             (Owner::Nobody, _) => {}
         }
     }
@@ -262,8 +274,19 @@ impl Worker {
     pub fn cancel(&mut self, key: Key) {
         let cause = status::error(status::CANCELED, "the request was cancelled");
         self.withdraw(key, &cause, false);
-        self.doom_if_a_peer_was_lost(key, &cause);
+        self.doom_if_stranded(key, &cause);
         self.settle();
+    }
+
+    /// Cancels the user's tag and stream receives, on one endpoint or on all.
+    pub fn cancel_receives(&mut self, endpoint: Option<Id>) {
+        for key in self.operations(|operation| {
+            matches!(operation.job, Job::TagRecv { .. } | Job::StreamRecv { .. })
+                && operation.owner == Owner::User
+                && endpoint.is_none_or(|id| id == operation.endpoint)
+        }) {
+            self.cancel(key);
+        }
     }
 
     /// With `forced`, a stream receive is withdrawn even if it has part of its bytes.
@@ -283,7 +306,7 @@ impl Worker {
             }
             Job::StreamRecv { filled } => {
                 self.gates.release(lane, key)
-                    || ((forced || filled == 0) && self.remove_reader(endpoint, key))
+                    || ((forced || filled == 0) && self.remove_reader(endpoint, key, forced))
             }
             _ => request.is_null() && self.gates.release(lane, key),
         };

@@ -14,6 +14,8 @@ use ucx1_sys::{ucp_ep_h, ucp_send_am_flags, ucp_worker_h, ucs_memory_type};
 
 /// From this size on, UCX may send without a copy, and then needs the memory registered.
 const ZERO_COPY_BYTES: usize = 4096;
+const REPLY: u32 = ucp_send_am_flags::UCP_AM_SEND_FLAG_REPLY.0;
+const RENDEZVOUS: u32 = ucp_send_am_flags::UCP_AM_SEND_FLAG_RNDV.0;
 
 impl Worker {
     /// Submits a user's operation on an endpoint that has been found usable. `None` means that it
@@ -43,10 +45,9 @@ impl Worker {
                 None
             }
             posted => {
-                self.count(&job, id);
-                let losses = self.closing.losses;
+                let serial = self.count(&job, id);
                 let key = self.table.insert_with(|| Operation {
-                    losses,
+                    serial,
                     ..operation(job, payload)
                 });
                 self.posted(key, posted);
@@ -168,6 +169,9 @@ impl Worker {
             }
             _ => {}
         }
+        if matches!(job, Job::TagTake(arrived) if self.tags.predates_a_loss(arrived)) {
+            self.closing.inquiry.schedule();
+        }
         if payload.device && payload.length != 0 {
             bind_cuda();
             param.base.memory_type = ucs_memory_type::UCS_MEMORY_TYPE_CUDA;
@@ -216,10 +220,11 @@ unsafe fn post(
     match job {
         Job::TagRecv { .. } | Job::TagTake(_) => param.base.cb.recv = callback!(notices::on_tag),
         Job::AmFetch(_) => param.base.cb.recv_am = callback!(notices::on_fetched),
-        Job::AmSend { .. } | Job::Farewell => {
-            param.base.flags = ucp_send_am_flags::UCP_AM_SEND_FLAG_REPLY.0
-        }
-        Job::Barrier => param.base.flags = ucp_send_am_flags::UCP_AM_SEND_FLAG_RNDV.0,
+        Job::AmSend { .. }
+        | Job::Control {
+            answered: false, ..
+        } => param.base.flags = REPLY,
+        Job::Control { .. } => param.base.flags = REPLY | RENDEZVOUS,
         _ => {}
     }
     if job.is_receive() {
@@ -252,11 +257,11 @@ unsafe fn post(
                 length,
                 param,
             ),
-            Job::Barrier | Job::Farewell => (api.ucp_am_send_nbx)(
+            Job::Control { header, .. } => (api.ucp_am_send_nbx)(
                 endpoint,
-                am::CONTROL_ID,
-                std::ptr::null(),
-                0,
+                wire::control::ID,
+                header.as_ptr(),
+                header.len(),
                 address,
                 length,
                 param,

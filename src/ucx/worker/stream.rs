@@ -8,11 +8,11 @@ use super::operation::{Job, Operation};
 use super::{Id, Worker};
 use crate::Result;
 use crate::transport::Key;
-use crate::ucx::api::Zeroed;
+use crate::ucx::api::{Api, Zeroed};
 use crate::ucx::status::{self, Posted};
 use crate::ucx::{Payload, feature};
 use std::collections::VecDeque;
-use ucx1_sys::ucp_stream_poll_ep_t;
+use ucx1_sys::{ucp_ep_h, ucp_stream_poll_ep_t};
 
 /// Bytes for the device are gathered up to this many, since each copy is slow to start.
 const DEVICE_BATCH: usize = 4 << 20;
@@ -22,6 +22,22 @@ const KEPT_CAPACITY: usize = 64 << 10;
 pub struct Stream {
     pub unread: VecDeque<u8>,
     readers: VecDeque<Key>,
+}
+
+/// Takes the stream bytes that UCX has for an endpoint.
+///
+/// # Safety
+/// The endpoint must be alive throughout.
+#[inline]
+pub(super) unsafe fn drain(api: &Api, raw: ucp_ep_h, mut take: impl FnMut(&[u8])) {
+    let mut length = 0;
+    // SAFETY: the caller vouches for the endpoint, and each piece is valid until it is released.
+    unsafe {
+        while let Posted::Pending(piece) = (api.ucp_stream_recv_data_nb)(raw, &mut length).into() {
+            take(std::slice::from_raw_parts(piece.cast(), length));
+            (api.ucp_stream_data_release)(raw, piece);
+        }
+    }
 }
 
 impl Worker {
@@ -60,23 +76,28 @@ impl Worker {
         let ended = endpoint.failure.clone().filter(|_| endpoint.raw.is_null());
         self.serve_readers(id);
         if let Some(error) = ended
-            && self.remove_reader(id, key)
+            && self.remove_reader(id, key, true)
         {
             self.mailbox.push(Notice::Failed { key, error });
         }
     }
 
-    pub(super) fn remove_reader(&mut self, id: Id, key: Key) -> bool {
+    pub(super) fn remove_reader(&mut self, id: Id, key: Key, forced: bool) -> bool {
         let Some(endpoint) = self.endpoints.get_mut(id) else {
             return false;
         };
-        let readers = &mut endpoint.stream.readers;
-        let removed = readers
-            .iter()
-            .position(|reader| *reader == key)
-            .and_then(|index| readers.remove(index));
+        let Stream { readers, unread } = &mut endpoint.stream;
+        let place = readers.iter().position(|reader| *reader == key);
+        let Some(place) = place else {
+            return false;
+        };
+        readers.remove(place);
+        if forced && place == 0 {
+            // What has been gathered for it is no other receive's.
+            self.unread -= std::mem::take(unread).len();
+        }
         self.serve_readers(id);
-        removed.is_some()
+        true
     }
 
     /// Takes all the stream data that UCX has.
@@ -88,27 +109,15 @@ impl Worker {
         let mut ready = ucp_stream_poll_ep_t::zeroed();
         // SAFETY: the worker is open with the feature, and there is room for one entry.
         while unsafe { (self.api.ucp_stream_worker_poll)(self.raw, &mut ready, 1, 0) } > 0 {
-            if let Some(id) = self.by_handle.get(&(ready.ep as usize)) {
-                self.read_stream(*id);
+            if let Some(id) = self.endpoint_at(ready.ep) {
+                self.pass_on_overheard();
+                // SAFETY: the endpoint is alive, and delivering does not close it.
+                unsafe { drain(self.api, ready.ep, |bytes| self.deliver(id, bytes)) };
             }
         }
     }
 
-    fn read_stream(&mut self, id: Id) {
-        let raw = self.endpoints[id].raw;
-        let mut length = 0;
-        // SAFETY: the endpoint is alive, and each piece is valid until it is released.
-        unsafe {
-            while let Posted::Pending(piece) =
-                (self.api.ucp_stream_recv_data_nb)(raw, &mut length).into()
-            {
-                self.deliver(id, std::slice::from_raw_parts(piece.cast(), length));
-                (self.api.ucp_stream_data_release)(raw, piece);
-            }
-        }
-    }
-
-    fn deliver(&mut self, id: Id, mut bytes: &[u8]) {
+    pub(super) fn deliver(&mut self, id: Id, mut bytes: &[u8]) {
         while !bytes.is_empty() && self.endpoints[id].stream.unread.is_empty() {
             let Some(taken) = self.feed_first_reader(id, bytes, bytes.len()) else {
                 break;
@@ -117,6 +126,13 @@ impl Worker {
         }
         self.unread += bytes.len();
         self.endpoints[id].stream.unread.extend(bytes);
+        let crowded = self.unread > self.options.limits.unclaimed_bytes;
+        if crowded && !self.endpoints[id].stream.readers.is_empty() {
+            // Batches for the device must not fill the worker up.
+            for id in self.endpoints.keys().collect::<Vec<_>>() {
+                self.serve_readers(id);
+            }
+        }
         self.serve_readers(id);
     }
 
@@ -151,8 +167,9 @@ impl Worker {
             return None;
         };
         let wanted = payload.length - *filled;
-        let batch = if payload.device {
-            DEVICE_BATCH.min(self.options.limits.unclaimed_bytes)
+        let limit = self.options.limits.unclaimed_bytes;
+        let batch = if payload.device && self.unread <= limit {
+            DEVICE_BATCH.min(limit)
         } else {
             1
         };

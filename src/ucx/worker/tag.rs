@@ -24,6 +24,8 @@ pub struct Arrived {
     pub raw: ucp_tag_message_h,
     tag: u64,
     length: u64,
+    /// `Tags::losses` when it left UCX's queue.
+    losses: u32,
 }
 
 impl Arrived {
@@ -41,23 +43,31 @@ pub struct Tags {
     next_age: u64,
     bytes: usize,
     unaccounted: u32,
+    /// How many peers the worker has lost.
+    losses: u32,
     reserved: SlotMap<Id, Arrived>,
     /// How many receives may have ended with an acknowledgement to their sender.
     pub rendezvous: u64,
 }
 
-fn probe(worker: ucp_worker_h, tag: u64, mask: u64, remove: bool) -> Option<Arrived> {
-    let mut info = ucp_tag_recv_info_t::zeroed();
-    // SAFETY: callers pass their open worker, which has the tag feature.
-    let raw = unsafe { (api().ucp_tag_probe_nb)(worker, tag, mask, remove.into(), &mut info) };
-    (!raw.is_null()).then_some(Arrived {
-        raw,
-        tag: info.sender_tag,
-        length: info.length,
-    })
-}
-
 impl Tags {
+    fn probe(&self, worker: ucp_worker_h, tag: u64, mask: u64, remove: bool) -> Option<Arrived> {
+        let mut info = ucp_tag_recv_info_t::zeroed();
+        // SAFETY: callers pass their open worker, which has the tag feature.
+        let raw = unsafe { (api().ucp_tag_probe_nb)(worker, tag, mask, remove.into(), &mut info) };
+        (!raw.is_null()).then_some(Arrived {
+            raw,
+            tag: info.sender_tag,
+            length: info.length,
+            losses: self.losses,
+        })
+    }
+
+    /// Whether the rest of the message may never come.
+    pub fn predates_a_loss(&self, arrived: &Arrived) -> bool {
+        arrived.losses != self.losses
+    }
+
     #[inline(always)]
     pub fn unclaimed_bytes(&self) -> usize {
         self.bytes
@@ -101,7 +111,7 @@ impl Tags {
         ask_ucx: bool,
     ) -> Option<Arrived> {
         let Some(age) = self.oldest(tag, mask) else {
-            return ask_ucx.then(|| probe(worker, tag, mask, true))?;
+            return ask_ucx.then(|| self.probe(worker, tag, mask, true))?;
         };
         let arrived = self.by_age.remove(&age)?;
         self.by_tag.remove(&(arrived.tag, age));
@@ -111,7 +121,7 @@ impl Tags {
 
     fn collect(&mut self, worker: ucp_worker_h) {
         self.unaccounted = 0;
-        while let Some(arrived) = probe(worker, 0, 0, true) {
+        while let Some(arrived) = self.probe(worker, 0, 0, true) {
             self.bytes += arrived.cost();
             self.by_tag.insert((arrived.tag, self.next_age));
             self.by_age.insert(self.next_age, arrived);
@@ -168,7 +178,12 @@ impl Worker {
             .tags
             .oldest(tag, mask)
             .map(|age| describe(&self.tags.by_age[&age]));
-        Ok(collected.or_else(|| probe(self.raw, tag, mask, false).as_ref().map(describe)))
+        Ok(collected.or_else(|| {
+            self.tags
+                .probe(self.raw, tag, mask, false)
+                .as_ref()
+                .map(describe)
+        }))
     }
 
     /// Like [`Worker::tag_probe`], and keeps the message for [`Worker::tag_take`].
@@ -214,16 +229,23 @@ impl Worker {
         self.tags.unaccounted += count;
         if self.tags.unaccounted > ARRIVALS_PER_COUNT {
             self.tags.unaccounted = 0;
-            if self.features & feature::TAG != 0 {
-                self.tags.collect(self.raw);
-            }
+            self.collect_tags();
         }
     }
 
-    pub(super) fn discard_unclaimed_tags(&mut self) {
+    fn collect_tags(&mut self) {
         if self.features & feature::TAG != 0 {
             self.tags.collect(self.raw);
         }
+    }
+
+    pub(super) fn note_loss_in_tags(&mut self) {
+        self.collect_tags();
+        self.tags.losses = self.tags.losses.wrapping_add(1);
+    }
+
+    pub(super) fn discard_unclaimed_tags(&mut self) {
+        self.collect_tags();
         let tags = std::mem::take(&mut self.tags);
         for arrived in tags
             .by_age

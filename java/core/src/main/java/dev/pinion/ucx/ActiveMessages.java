@@ -84,14 +84,15 @@ final class ActiveMessages {
   }
 
   /** Returns a new endpoint's mailbox. One made by address gets what its peer has sent already. */
-  Mailbox open(long sender, boolean byAddress) {
-    Mailbox earlier = mailboxes.get(sender);
-    if (earlier != null && !byAddress) {
-      // UCX has reused the endpoint of a peer that this side never connected to.
-      end(earlier, WorkerLoop.failure(ConnectionResetException.STATUS, "the sender is gone"));
-      abandon(earlier);
-    }
-    return sender == 0 ? new Mailbox(0) : mailbox(sender);
+  Mailbox open(long sender) {
+    return mailbox(sender);
+  }
+
+  /** Frees the messages of a sender that was lost before this side had connected to it. */
+  void gone(long sender) {
+    Mailbox mailbox = mailbox(sender);
+    end(mailbox, WorkerLoop.failure(ConnectionResetException.STATUS, "the sender is gone"));
+    abandon(mailbox);
   }
 
   void offered(long id, long length, long flags) {
@@ -138,11 +139,13 @@ final class ActiveMessages {
     }
   }
 
-  void refused(long sender, Failure failure) {
-    Delivery delivery = new Delivery(mailbox(sender), new byte[0]);
-    delivery.failure = failure;
+  void refused(long sender, boolean namesCallback, Failure failure) {
     loop.afterLeaving(() -> LOG.warn("Refused an active message: {}", failure.message()));
-    file(delivery);
+    if (!namesCallback) {
+      Delivery delivery = new Delivery(mailbox(sender), new byte[0]);
+      delivery.failure = failure;
+      file(delivery);
+    }
   }
 
   private void file(Delivery delivery) {

@@ -7,7 +7,7 @@ import org.jspecify.annotations.Nullable;
 
 /** The active messages of one sender, in order. Used under the worker's lock. */
 final class Mailbox {
-  /** UCX's endpoint, by which events name the sender. */
+  /** The number by which events name the sender. No other sender ever has it. */
   final long sender;
 
   /** Messages that no receive has claimed. */

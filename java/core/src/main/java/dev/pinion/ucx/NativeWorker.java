@@ -95,6 +95,8 @@ final class NativeWorker {
 
   static native void cancel(long worker, int key);
 
+  static native void cancelReceives(long worker, long endpoint);
+
   static native long @Nullable [] tagProbe(long worker, long tag, long mask, boolean reserve);
 
   static native void tagDiscard(long worker, long message);

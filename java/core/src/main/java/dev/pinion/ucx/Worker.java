@@ -154,7 +154,7 @@ public final class Worker implements AutoCloseable {
     return loop.call(
         handle -> {
           long id = create.applyAsLong(handle);
-          Mailbox mailbox = loop.messages.open(NativeWorker.sender(handle, id), peer == null);
+          Mailbox mailbox = loop.messages.open(NativeWorker.sender(handle, id));
           Endpoint endpoint = new Endpoint(this, id, mailbox, peer);
           mailbox.endpoint = endpoint;
           mailbox.endpointId = id;

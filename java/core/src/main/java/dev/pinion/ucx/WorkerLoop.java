@@ -32,6 +32,7 @@ final class WorkerLoop extends ProgressLoop {
   private static final int REFUSED = 7;
   private static final int FRAME = 8;
   private static final int FRAMES_WANTED = 9;
+  private static final int GONE = 10;
 
   /** The number of {@code Kind::Ucx}. */
   private static final int UCX_ERROR = 10;
@@ -63,7 +64,8 @@ final class WorkerLoop extends ProgressLoop {
     switch (kind) {
       case MESSAGE -> messages.arrived(first, second, key - 1, third, payload);
       case OFFER -> messages.offered(first, second, third);
-      case REFUSED -> messages.refused(third, Failure.of(first, second, payload));
+      case REFUSED -> messages.refused(third, key != 0, Failure.of(first, second, payload));
+      case GONE -> messages.gone(first);
       case FRAME -> frames(key).addFrame(first);
       case FRAMES_WANTED -> afterLeaving(frames(key)::allocateDeviceFrames);
       case CONNECTION ->
@@ -250,6 +252,8 @@ final class WorkerLoop extends ProgressLoop {
 
   int cancelInflight(long endpoint) {
     List<Request<?>> requests = inflight(endpoint);
+    // These go oldest first, which alone takes linear time.
+    ifOpen(worker -> NativeWorker.cancelReceives(worker, endpoint));
     requests.forEach(Request::cancel);
     return requests.size();
   }
