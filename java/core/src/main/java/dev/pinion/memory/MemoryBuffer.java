@@ -256,6 +256,26 @@ public abstract class MemoryBuffer implements AutoCloseable {
   /** Returns a view of a range, with a count of its own. It keeps this buffer's memory. */
   public abstract MemoryBuffer slice(long offset, long len);
 
+  /**
+   * Returns a copy of the contents. Device memory is read after the work on the default stream.
+   *
+   * @throws IllegalStateException if it is too long for an array
+   */
+  public byte[] toByteArray() {
+    if (length > Integer.MAX_VALUE) {
+      throw new IllegalStateException(this + " is too long for an array");
+    }
+    if (this instanceof HostMemoryBuffer host) {
+      byte[] bytes = new byte[(int) length];
+      host.getBytes(bytes, 0, 0, length);
+      return bytes;
+    }
+    try (HostMemoryBuffer host = HostMemoryBuffer.allocateRaw(length)) {
+      host.copyFromMemoryBuffer(0, this, 0, length, Cuda.DEFAULT_STREAM);
+      return host.toByteArray();
+    }
+  }
+
   /** Sets or, with null, clears the handler, and returns the previous one. */
   public synchronized @Nullable EventHandler setEventHandler(@Nullable EventHandler newHandler) {
     EventHandler previous = eventHandler;

@@ -1,9 +1,6 @@
 package dev.pinion.ucx;
 
-/**
- * The peer closed the connection or died, or nothing listens at its address (status -25).
- * Immutable.
- */
+/** The peer closed the connection or died (status -25). Immutable. */
 public final class ConnectionResetException extends UcxException {
   static final int STATUS = -25;
   private static final long serialVersionUID = 1L;

@@ -1,6 +1,8 @@
 package dev.pinion.ucx;
 
-/** The endpoint is not connected (status -24). Immutable. */
+/**
+ * The connection was never made, as when nothing listens at the address (status -24). Immutable.
+ */
 public final class NotConnectedException extends UcxException {
   static final int STATUS = -24;
   private static final long serialVersionUID = 1L;

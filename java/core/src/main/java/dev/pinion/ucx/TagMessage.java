@@ -35,6 +35,11 @@ public final class TagMessage implements AutoCloseable {
     return loop.receive(new Transfer.Tagged(loop, 0), NativeWorker.TAG_TAKE, buffer, id, 0);
   }
 
+  /** Receives the message into an array. */
+  public Request<TagInfo> receive(byte[] bytes) {
+    return receive(ByteBuffer.wrap(bytes));
+  }
+
   /** Discards the message, unless it has been received. */
   @Override
   public void close() {

@@ -47,12 +47,10 @@ public final class Bytes {
   }
 
   public static byte[] of(MemoryBuffer buffer) {
-    byte[] bytes = new byte[(int) buffer.getLength()];
-    try (HostMemoryBuffer host = HostMemoryBuffer.allocateRaw(bytes.length)) {
-      host.copyFromMemoryBuffer(0, buffer, 0, bytes.length, Cuda.DEFAULT_STREAM);
-      host.getBytes(bytes, 0, 0, bytes.length);
+    try (HostMemoryBuffer host = HostMemoryBuffer.allocateRaw(buffer.getLength())) {
+      host.copyFromMemoryBuffer(0, buffer, 0, buffer.getLength(), Cuda.DEFAULT_STREAM);
+      return host.toByteArray();
     }
-    return bytes;
   }
 
   /** Returns a message's payload, and closes it. */
