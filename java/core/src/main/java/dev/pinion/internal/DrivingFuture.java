@@ -13,6 +13,8 @@ import org.jspecify.annotations.Nullable;
 abstract class DrivingFuture<T> extends CompletableFuture<T> {
   private static final long SLICE_NANOS = 100_000;
 
+  private volatile @Nullable Signal completion;
+
   /** Returns the future of the operation that this stage comes from. */
   abstract OperationFuture<?> source();
 
@@ -66,11 +68,24 @@ abstract class DrivingFuture<T> extends CompletableFuture<T> {
   /** Waits for this future, or for an operation if that ends first. Returns whether that has. */
   private boolean await(@Nullable Operation<?> operation, long deadline) {
     Signal signal = new Signal(source().operation.loop);
-    if (operation == null || operation.watch(signal)) {
-      whenComplete((result, failure) -> signal.raise());
+    Signal done = completion();
+    if ((operation == null || operation.watch(signal)) && done.watch(signal)) {
       signal.awaitEnd(deadline - System.nanoTime());
+      done.unwatch(signal);
     }
     return operation != null && !operation.unwatch(signal);
+  }
+
+  /** A future keeps each dependent action until it completes, so all waits share this one. */
+  private Signal completion() {
+    Signal known = completion;
+    if (known != null) {
+      return known;
+    }
+    Signal made = new Signal(source().operation.loop);
+    whenComplete((result, failure) -> made.raise());
+    completion = made;
+    return made;
   }
 
   @Override
@@ -115,9 +130,6 @@ abstract class DrivingFuture<T> extends CompletableFuture<T> {
     }
 
     void raise() {
-      if (hasEnded()) {
-        return;
-      }
       loop.enter();
       try {
         run();
