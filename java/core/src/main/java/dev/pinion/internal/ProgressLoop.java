@@ -21,8 +21,11 @@ public abstract class ProgressLoop {
   /** What {@link #tryPoll} returns when another thread has the engine. */
   static final int TAKEN = 4;
 
-  static final long TRANSFER_SPIN_NANOS = 1_000_000;
-  private static final long IDLE_SPIN_NANOS = 100_000;
+  private static final long DEFAULT_SPIN_NANOS = 100_000;
+
+  /** A thread spins this many times longer while a transfer is under way. */
+  private static final int TRANSFER_SPIN_FACTOR = 10;
+
   private static final long YIELD_AFTER_NANOS = 8_000;
   private static final int PASSES = 16;
   private static final int ROUNDS_WITHOUT_CLOCK = 8;
@@ -57,6 +60,7 @@ public abstract class ProgressLoop {
   private volatile boolean sleeping;
   private boolean sleeperPresent;
   private @Nullable List<Runnable> chores;
+  private long spinNanos = DEFAULT_SPIN_NANOS;
   private int watchers;
   private int armRefusals;
   private long unarmedSleep;
@@ -80,6 +84,11 @@ public abstract class ProgressLoop {
     callbacks = new Callbacks(this, threaded ? name + "-callbacks" : null);
     thread = threaded ? new ProgressThread(this, mode == Mode.POLLING_THREAD) : null;
     callersPoll = !(threaded && exclusive);
+  }
+
+  /** Sets for how long a silent engine is polled. Call it before {@link #start}. */
+  public final void setSpin(long nanos) {
+    spinNanos = nanos;
   }
 
   /** Starts the progress thread, if the mode has one. It runs {@code hook} first. */
@@ -344,7 +353,7 @@ public abstract class ProgressLoop {
     }
     try {
       joining = forFuture && thread != null;
-      int outcome = closed ? 0 : NativeProgress.poll(engine, PASSES);
+      int outcome = closed ? 0 : NativeProgress.poll(engine, spinNanos == 0 ? 1 : PASSES);
       if ((outcome & NativeProgress.ADVANCED) != 0) {
         armRefusals = 0;
       }
@@ -355,9 +364,9 @@ public abstract class ProgressLoop {
   }
 
   /** Says whether to poll again after so long without progress, and yields if that is due. */
-  static boolean keepSpinning(long idleNanos, int outcome) {
+  final boolean keepSpinning(long idleNanos, int outcome) {
     boolean transferring = (outcome & NativeProgress.TRANSFERRING) != 0;
-    if (idleNanos >= (transferring ? TRANSFER_SPIN_NANOS : IDLE_SPIN_NANOS)) {
+    if ((transferring ? idleNanos / TRANSFER_SPIN_FACTOR : idleNanos) >= spinNanos) {
       return false;
     }
     if (idleNanos >= YIELD_AFTER_NANOS || outcome == TAKEN) {

@@ -95,7 +95,7 @@ final class ProgressThread {
 
   private void serve() {
     // Spinning is worth it only after something has happened.
-    long activeAt = System.nanoTime() - ProgressLoop.TRANSFER_SPIN_NANOS;
+    long activeAt = System.nanoTime() - Long.MAX_VALUE / 2;
     for (int round = 0; !loop.isClosed(); round++) {
       runTasks(before);
       int outcome = callerDrove ? ProgressLoop.TAKEN : loop.tryPoll(round, false);
@@ -111,7 +111,7 @@ final class ProgressThread {
         Thread.yield();
       } else if ((outcome & NativeProgress.ADVANCED) != 0) {
         activeAt = System.nanoTime();
-      } else if (!ProgressLoop.keepSpinning(System.nanoTime() - activeAt, outcome)) {
+      } else if (!loop.keepSpinning(System.nanoTime() - activeAt, outcome)) {
         if (polling) {
           Thread.yield();
         } else {

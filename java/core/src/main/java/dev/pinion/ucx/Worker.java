@@ -54,6 +54,9 @@ public final class Worker implements AutoCloseable {
     loop =
         new WorkerLoop(
             handle, name, ProgressLoop.Mode.valueOf(mode.name()), builder.delayed, settings);
+    if (builder.spin != null) {
+      loop.setSpin(Operation.nanos(builder.spin));
+    }
     loop.start(builder.startHook);
   }
 
@@ -354,6 +357,7 @@ public final class Worker implements AutoCloseable {
     private final Context context;
     private ProgressMode mode = ProgressMode.THREAD;
     private Runnable startHook = () -> {};
+    private @Nullable Duration spin;
     private boolean delayed;
     private long maxMessageBytes = 16L << 30;
     private long maxUnclaimedBytes = 256L << 20;
@@ -371,6 +375,16 @@ public final class Worker implements AutoCloseable {
     /** Has the progress thread run {@code hook} before anything else. */
     public Builder onProgressThreadStart(Runnable hook) {
       startHook = Objects.requireNonNull(hook, "hook");
+      return this;
+    }
+
+    /**
+     * Sets for how long a thread goes on polling a silent worker before it sleeps, and ten times
+     * that during a transfer. The default, 0.1 ms, gives the lowest latency. Zero suits bulk
+     * transfers on cores that have other work.
+     */
+    public Builder spin(Duration time) {
+      spin = Objects.requireNonNull(time, "time");
       return this;
     }
 

@@ -57,8 +57,17 @@ class ProgressTest {
   @ParameterizedTest
   @EnumSource
   void manyThreadsShareTwoWorkers(Pair.Kind kind) throws Exception {
+    share(kind.open());
+  }
+
+  @Test
+  void workersThatNeverSpinMissNoEvent() throws Exception {
+    share(new Pair(worker -> worker.spin(Duration.ZERO)));
+  }
+
+  private static void share(Pair pair) throws Exception {
     ExecutorService threads = Executors.newCachedThreadPool();
-    try (Pair pair = kind.open()) {
+    try (pair) {
       for (Future<?> done :
           Pair.times(
               8,
@@ -157,6 +166,19 @@ class ProgressTest {
     }
     self.tagSend(new byte[0], TAG);
     self.tagRecv(new byte[0], TAG).onCompletion((info, failure) -> chain(self, left - 1, closed));
+  }
+
+  @Test
+  void waitsThatTimeOutLeaveNothingOnTheFuture() {
+    try (Pair pair = new Pair()) {
+      CompletableFuture<TagInfo> future = pair.server.tagRecv(new byte[1], TAG).toFuture();
+      for (int wait = 0; wait < 100; wait++) {
+        assertThrows(TimeoutException.class, () -> future.get(200, TimeUnit.MICROSECONDS));
+      }
+      assertTrue(future.getNumberOfDependents() <= 1);
+      pair.client.tagSend(new byte[1], TAG);
+      assertEquals(1, future.join().length());
+    }
   }
 
   @Test
