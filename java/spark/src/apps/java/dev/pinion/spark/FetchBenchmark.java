@@ -70,6 +70,8 @@ public final class FetchBenchmark {
     if (tcp) {
       // Namespaces share memory, which UCX would otherwise use.
       conf.set("spark.pinion.ucx.TLS", "tcp");
+    } else {
+      conf.set("spark.shuffle.readHostLocalDisk", "false");
     }
     new Pools(new Settings(conf), null);
     return new Node(tcp ? address : "127.0.0.1", folder, conf);

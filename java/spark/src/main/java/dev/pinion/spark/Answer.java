@@ -11,11 +11,8 @@ import java.util.List;
 
 /** Cuts the blocks of one ask into messages. One thread at a time uses it. */
 final class Answer {
-  /** A block of this size is mapped and sent without a copy; smaller ones are packed. */
-  static final int MAPPED_BYTES = 256 << 10;
-
-  static final int PACK_BYTES = 1 << 20;
-  static final int PIECE_BYTES = 4 << 20;
+  /** Smaller blocks share a message, and larger ones span several. */
+  static final int MESSAGE_BYTES = 1 << 20;
 
   final Wire.Ask ask;
   private final MapOutputs outputs;
@@ -57,50 +54,35 @@ final class Answer {
     }
   }
 
+  /**
+   * Copies the next bytes into pooled memory. That costs less than mapping the file, and the pool
+   * is registered with UCX already.
+   */
   private HostMemoryBuffer read(List<Segment> segments) throws IOException {
-    Segment first = outputs.locate(ask.blocks().get(next));
-    segments.add(first);
-    if (first.size() >= MAPPED_BYTES || offset > 0) {
-      return piece(first);
-    }
-    int total = (int) first.size();
-    for (next++;
-        next < ask.blocks().size() && total < PACK_BYTES && segments.size() < Wire.MAX_REPLY_BLOCKS;
-        next++) {
-      Segment segment = outputs.locate(ask.blocks().get(next));
-      if (segment.size() >= MAPPED_BYTES) {
-        segment.close();
-        break;
-      }
+    long available = -offset;
+    int most = Math.min(ask.blocks().size() - next, Wire.MAX_REPLY_BLOCKS);
+    while (segments.size() < most && available < MESSAGE_BYTES) {
+      Segment segment = outputs.locate(ask.blocks().get(next + segments.size()));
       segments.add(segment);
-      total += (int) segment.size();
+      available += segment.size();
     }
-    return pack(segments, total);
-  }
-
-  private HostMemoryBuffer piece(Segment segment) throws IOException {
-    Wire.check(offset < segment.size(), "an offset past its block");
-    long length = Math.min(segment.size() - offset, PIECE_BYTES);
-    HostMemoryBuffer piece = segment.map(offset, length);
-    offset += length;
-    if (offset == segment.size()) {
-      offset = 0;
-      next++;
-    }
-    return piece;
-  }
-
-  private static HostMemoryBuffer pack(List<Segment> segments, int total) throws IOException {
-    HostMemoryBuffer pack = HostMemoryBuffer.allocate(total, true);
+    Wire.check(offset == 0 || offset < segments.get(0).size(), "an offset past its block");
+    HostMemoryBuffer payload = HostMemoryBuffer.allocate(Math.min(available, MESSAGE_BYTES), true);
     try {
       long at = 0;
       for (Segment segment : segments) {
-        segment.read(0, pack.asByteBuffer(at, (int) segment.size()));
-        at += segment.size();
+        int length = (int) Math.min(segment.size() - offset, payload.getLength() - at);
+        segment.read(offset, payload.asByteBuffer(at, length));
+        at += length;
+        offset += length;
+        if (offset == segment.size()) {
+          offset = 0;
+          next++;
+        }
       }
-      return pack;
+      return payload;
     } catch (IOException | RuntimeException e) {
-      pack.close();
+      payload.close();
       throw e;
     }
   }

@@ -1,7 +1,6 @@
 package dev.pinion.spark;
 
 import com.sun.management.UnixOperatingSystemMXBean;
-import dev.pinion.memory.HostMemoryBuffer;
 import java.io.EOFException;
 import java.io.File;
 import java.io.IOException;
@@ -37,20 +36,6 @@ final class MapOutputs implements AutoCloseable {
   record Segment(Output output, long position, long size) implements AutoCloseable {
     void read(long offset, ByteBuffer into) throws IOException {
       readFully(output.data, position + offset, into);
-    }
-
-    /** Maps a part and reads it in, so that the worker's thread never waits for the disk. */
-    HostMemoryBuffer map(long offset, long length) throws IOException {
-      HostMemoryBuffer mapped =
-          HostMemoryBuffer.mapFile(
-              output.file, FileChannel.MapMode.READ_ONLY, position + offset, length);
-      try {
-        mapped.load();
-        return mapped;
-      } catch (IOException | RuntimeException e) {
-        mapped.close();
-        throw e;
-      }
     }
 
     @Override

@@ -62,6 +62,11 @@ final class Settings {
     return conf.get("spark.shuffle.manager", "").equals("dev.pinion.spark.PinionShuffleManager");
   }
 
+  /** By default Spark reads the files of other executors on its host, and fetches none of them. */
+  boolean fetchesFromThisHost() {
+    return !conf.getBoolean("spark.shuffle.readHostLocalDisk", true);
+  }
+
   /** Returns a setting that asks for authentication or encryption, which UCX does not have. */
   Optional<String> networkSecurity() {
     return Stream.of(

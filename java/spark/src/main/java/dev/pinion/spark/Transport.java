@@ -46,7 +46,13 @@ final class Transport implements AutoCloseable {
       Counters counters) {
     this.counters = counters;
     try (Context context = tuned(settings).network(host).config(settings.ucx).build()) {
-      worker = context.workerBuilder().maxMessageBytes(Wire.MAX_MESSAGE_BYTES).build();
+      // An executor's cores belong to its tasks.
+      worker =
+          context
+              .workerBuilder()
+              .spin(Duration.ZERO)
+              .maxMessageBytes(Wire.MAX_MESSAGE_BYTES)
+              .build();
     }
     UUID token = UUID.randomUUID();
     outputs = new MapOutputs(resolver);
@@ -74,18 +80,25 @@ final class Transport implements AutoCloseable {
   }
 
   /**
-   * With failure detection on, UCX copies once between processes only if told that a sender may
-   * take its memory back unnoticed. {@link Wire}'s confirmations cover that, provided that the
-   * receiver reads: a late write would land in memory that has been reused.
+   * Chooses how the jar's UCX moves a reply. It has one choice for all peers, and no one choice is
+   * both fast and safe for TCP and for this host.
+   *
+   * <p>Over TCP, a write by the sender saves the receiver a copy, and ends with its connection.
+   *
+   * <p>Between processes, UCX copies directly only if told that a sender may take its memory back
+   * unnoticed. {@link Wire}'s confirmations cover that, provided that the receiver reads: a late
+   * write would land in memory that has been reused.
    */
   private static Context.Builder tuned(Settings settings) {
     Context.Builder builder = Context.builder();
-    boolean ownScheme =
-        settings.ucx.keySet().stream().anyMatch(key -> key.matches("(?i).*RNDV_SCHEME\\s*"));
-    if (Ucx.library().source() == Ucx.Source.BUNDLED && !ownScheme) {
-      builder.config("CMA_MEMORY_INVALIDATE", "y").config("RNDV_SCHEME", "get_zcopy");
+    boolean ownChoice =
+        settings.ucx.keySet().stream().anyMatch(key -> key.matches("(?i).*(SCHEME|PROTOS)\\s*"));
+    if (Ucx.library().source() != Ucx.Source.BUNDLED || ownChoice) {
+      return builder;
     }
-    return builder;
+    return settings.fetchesFromThisHost()
+        ? builder.config("CMA_MEMORY_INVALIDATE", "y").config("PROTOS", "^rndv/put/*")
+        : builder.config("RNDV_SCHEME", "put_zcopy");
   }
 
   /** Hands pending fetches to Spark's transport. The pools' threads end once they are idle. */

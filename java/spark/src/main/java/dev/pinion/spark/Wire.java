@@ -9,8 +9,8 @@ import java.util.UUID;
 
 /**
  * The shuffle's active messages. A client sends an {@link Ask}, and the server answers with the
- * blocks in order: small ones packed together, large ones in pieces, each message under a {@link
- * Reply} header. Malformed bytes are an {@link IllegalArgumentException}.
+ * blocks' bytes in order, cut into messages that each have a {@link Reply} header. Malformed bytes
+ * are an {@link IllegalArgumentException}.
  *
  * <p>On one host the client copies straight from the server's memory, and cannot tell whether the
  * server has given up on the send and reused it. So it uses a reply only after the server's

@@ -29,11 +29,14 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Random;
 import java.util.UUID;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.apache.spark.SparkConf;
@@ -47,6 +50,8 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** A server and a client in one JVM, with Spark's Netty transfer behind them. */
 class TransportTest {
@@ -157,9 +162,8 @@ class TransportTest {
   @Test
   void blocksOfEverySizeArriveInMemoryAndOnDisk() throws Exception {
     Random random = new Random(6);
-    int[] edges = {
-      0, 1, Answer.MAPPED_BYTES - 1, Answer.MAPPED_BYTES, Answer.PIECE_BYTES + 1, 0, 37 * MIB, 0
-    };
+    int full = Answer.MESSAGE_BYTES;
+    int[] edges = {0, 1, full - 1, 0, full, full + 1, 0, 37 * MIB, 0};
     int[] sizes =
         IntStream.concat(
                 Arrays.stream(edges),
@@ -197,9 +201,13 @@ class TransportTest {
     for (String name : List.of("shuffle_0_9_0", "shuffle_0_0_1", "shuffle_0_0_-1")) {
       assertInstanceOf(Throwable.class, fetch(null, name).get(name));
     }
-    try (MapOutputs.Segment cut = server.transport.outputs.locate(new Block(0, 1, 0, 1))) {
-      assertThrows(IOException.class, () -> cut.map(0, cut.size()));
-    }
+    Answer cut =
+        new Answer(
+            new Wire.Ask(UUID.randomUUID(), 1, MIB, MIB, List.of(new Block(0, 1, 0, 1))),
+            server.transport.outputs);
+    Answer.Message message = cut.next(0);
+    message.payload().close();
+    assertEquals(Wire.Status.FAILED, message.reply().status());
     assertFetches(null, 10);
     assertEquals(3, fallbacks());
     assertEquals(0, client.counters.connectionsLost().getCount());
@@ -269,6 +277,41 @@ class TransportTest {
           sizes.length,
           files.filter(file -> file.getFileName().toString().startsWith("to-")).count(),
           "a partial download was left");
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"true", "false"})
+  void nothingLandsInMemoryThatADroppedConnectionHasFreed(String readsLocalDisks) throws Exception {
+    server = node(new SparkConf().set("spark.shuffle.readHostLocalDisk", readsLocalDisks));
+    client = node(new SparkConf().set("spark.shuffle.readHostLocalDisk", readsLocalDisks));
+    client.directory.put("1", server.transport.peer.encode());
+    int[] sizes = {MIB, 40 * MIB};
+    server.write(0, 0, sizes);
+    for (int round = 0; round < 5; round++) {
+      List<HostMemoryBuffer> stamped = new CopyOnWriteArrayList<>();
+      AtomicBoolean dropped = new AtomicBoolean();
+      onBlock =
+          () -> {
+            if (!dropped.getAndSet(true)) {
+              client.transport.client.dropSilent(-1);
+              Stream.generate(() -> PinnedMemoryPool.tryAllocate(MIB))
+                  .takeWhile(Objects::nonNull)
+                  .peek(buffer -> buffer.setMemory(0, MIB, (byte) 7))
+                  .forEach(stamped::add);
+            }
+          };
+      assertFetches(null, sizes);
+      await("the server's sends", () -> server.counters.pendingSends().getCount() == 0);
+      await("the loss", () -> client.counters.connections().getCount() == 0);
+      byte[] stamp = new byte[MIB];
+      Arrays.fill(stamp, (byte) 7);
+      assertTrue(stamped.size() > 16);
+      for (HostMemoryBuffer buffer : stamped) {
+        try (buffer) {
+          assertEquals(ByteBuffer.wrap(stamp), buffer.asByteBuffer());
+        }
+      }
     }
   }
 
