@@ -4,6 +4,7 @@
 //! once UCX has returned, so nothing here is reentrant.
 
 mod am;
+mod backlog;
 mod closing;
 mod control;
 mod endpoint;
@@ -300,7 +301,7 @@ impl Worker {
     fn progress(&mut self) -> bool {
         // SAFETY: callers check that the worker is open, and no callback reenters it.
         let count = unsafe { (self.api.ucp_worker_progress)(self.raw) };
-        let advanced = count != 0 || !self.mailbox.is_empty();
+        let advanced = self.serve_backlog() | (count != 0) || !self.mailbox.is_empty();
         if advanced {
             self.read_streams();
             self.settle();

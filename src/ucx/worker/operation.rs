@@ -304,6 +304,9 @@ impl Worker {
                 unsafe { (self.api.ucp_request_cancel)(self.raw, request) };
                 false
             }
+            Job::TagRecv { tag, mask } => {
+                self.tags.backlog.remove(key, tag, mask) || self.gates.release(lane, key)
+            }
             Job::StreamRecv { filled } => {
                 self.gates.release(lane, key)
                     || ((forced || filled == 0) && self.remove_reader(endpoint, key, forced))

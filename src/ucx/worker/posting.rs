@@ -1,5 +1,6 @@
 //! Hands operations to UCX.
 
+use super::backlog::Wanted;
 use super::notices::{self, Notice, callback};
 use super::operation::{Job, Operation};
 use super::{Id, Worker, am, bind_cuda};
@@ -54,6 +55,8 @@ impl Worker {
                 Some(key)
             }
         };
+        // A send to this worker itself arrives within the call.
+        self.serve_backlog();
         self.settle();
         Ok(key)
     }
@@ -62,7 +65,10 @@ impl Worker {
     #[inline(always)]
     fn direct_route(&mut self, job: &Job, payload: &Payload, id: Id) -> Option<ucp_ep_h> {
         let plain = match job {
-            Job::TagRecv { .. } => self.tags.unclaimed_bytes() == 0,
+            Job::TagRecv { .. } => {
+                self.tags.unclaimed_bytes() == 0
+                    && !self.tags.backlog.takes(u64::MAX, self.table.len())
+            }
             _ => !job.is_receive(),
         };
         if !plain
@@ -83,6 +89,7 @@ impl Worker {
     #[inline(never)]
     fn submit_by_table(&mut self, operation: Operation) -> Result<Option<Key>> {
         let key = self.enqueue(operation)?;
+        self.serve_backlog();
         self.settle();
         Ok(Some(key))
     }
@@ -106,7 +113,7 @@ impl Worker {
     pub(super) fn launch(&mut self, key: Key) {
         match self.start(key) {
             Ok(Some(posted)) => self.posted(key, posted),
-            Ok(None) => self.add_reader(key),
+            Ok(None) => {}
             Err(error) => self.mailbox.push(Notice::Failed { key, error }),
         }
     }
@@ -120,13 +127,15 @@ impl Worker {
         }
     }
 
-    /// `None` stands for a stream receive, which UCX never sees.
+    /// `None` stands for a receive that UCX does not get: of a stream, or in the backlog.
     fn start(&mut self, key: Key) -> Result<Option<Posted>> {
         let mut param = parameters(self.table.context(key));
+        let operations = self.table.len();
         let Operation {
             job,
             payload,
             endpoint: id,
+            serial,
             ..
         } = self
             .table
@@ -146,7 +155,10 @@ impl Worker {
                 .unwrap_or_else(|| status::error(status::NOT_CONNECTED, "the endpoint is closed"))
         };
         match job {
-            Job::StreamRecv { .. } => return Ok(None),
+            Job::StreamRecv { .. } => {
+                self.add_reader(key);
+                return Ok(None);
+            }
             // What an endpoint sent before it ended can still be received, but no more will come.
             Job::TagRecv { tag, mask } => match self.tags.take(self.raw, *tag, *mask, gone) {
                 Some(arrived) => {
@@ -154,6 +166,15 @@ impl Worker {
                     self.transfers += 1;
                 }
                 None if gone => return Err(cause()),
+                None if self.tags.backlog.takes(*serial, operations) => {
+                    let (tag, mask, serial) = (*tag, *mask, *serial);
+                    let is_first = self.tags.backlog.is_empty();
+                    self.tags.backlog.add(key, Wanted { tag, mask, serial });
+                    if is_first {
+                        self.serve_backlog();
+                    }
+                    return Ok(None);
+                }
                 None => {}
             },
             Job::AmFetch(Some(am::Offer {

@@ -4,6 +4,7 @@
 //! arrivals are unaccounted for, they are moved out of its queue into one that can be measured.
 //! Those are older than anything that UCX has left, and are matched first.
 
+use super::backlog::Backlog;
 use super::operation::{Job, Operation};
 use super::{Id, Worker};
 use crate::transport::Key;
@@ -46,6 +47,7 @@ pub struct Tags {
     /// How many peers the worker has lost.
     losses: u32,
     reserved: SlotMap<Id, Arrived>,
+    pub backlog: Backlog,
     /// How many receives may have ended with an acknowledgement to their sender.
     pub rendezvous: u64,
 }
@@ -119,14 +121,11 @@ impl Tags {
         Some(arrived)
     }
 
-    fn collect(&mut self, worker: ucp_worker_h) {
-        self.unaccounted = 0;
-        while let Some(arrived) = self.probe(worker, 0, 0, true) {
-            self.bytes += arrived.cost();
-            self.by_tag.insert((arrived.tag, self.next_age));
-            self.by_age.insert(self.next_age, arrived);
-            self.next_age += 1;
-        }
+    fn keep(&mut self, arrived: Arrived) {
+        self.bytes += arrived.cost();
+        self.by_tag.insert((arrived.tag, self.next_age));
+        self.by_age.insert(self.next_age, arrived);
+        self.next_age += 1;
     }
 
     #[inline(always)]
@@ -228,15 +227,36 @@ impl Worker {
     pub(super) fn count_arrivals(&mut self, count: u32) {
         self.tags.unaccounted += count;
         if self.tags.unaccounted > ARRIVALS_PER_COUNT {
-            self.tags.unaccounted = 0;
             self.collect_tags();
+            self.settle();
         }
     }
 
-    fn collect_tags(&mut self) {
-        if self.features & feature::TAG != 0 {
-            self.tags.collect(self.raw);
+    /// Gives the backlog what UCX has left unmatched. Returns whether there was anything.
+    #[inline(always)]
+    pub(super) fn serve_backlog(&mut self) -> bool {
+        !self.tags.backlog.is_empty() && self.collect_tags()
+    }
+
+    /// Empties UCX's queue. The receives that this starts are left for [`Worker::settle`].
+    fn collect_tags(&mut self) -> bool {
+        let mut any = false;
+        self.tags.unaccounted = 0;
+        while self.features & feature::TAG != 0
+            && let Some(arrived) = self.tags.probe(self.raw, 0, 0, true)
+        {
+            any = true;
+            let key = self.tags.backlog.take(arrived.tag);
+            match key.and_then(|key| Some((key, self.table.get_mut(key)?))) {
+                Some((key, operation)) => {
+                    operation.job = Job::TagTake(arrived);
+                    self.transfers += 1;
+                    self.launch(key);
+                }
+                None => self.tags.keep(arrived),
+            }
         }
+        any
     }
 
     pub(super) fn note_loss_in_tags(&mut self) {
