@@ -3,7 +3,7 @@
 use super::api::{API, Api, api};
 use super::{log, status};
 use crate::transport::loading;
-use crate::{Error, Result};
+use crate::{Error, Result, cuda};
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::path::Path;
@@ -79,6 +79,12 @@ impl Library {
         if std::env::var_os("UCX_MEMTYPE_CACHE").is_none() {
             // The cache misses memory from CUDA's pools, and takes it for the host's.
             variables.push(("UCX_MEMTYPE_CACHE", "n"));
+        }
+        let registers_memory = source != Source::Bundled || cuda::available().is_ok();
+        if !registers_memory && std::env::var_os("UCX_MEM_EVENTS").is_none() {
+            // The events serve only the cache of registrations. To get them, UCX patches eight
+            // functions of the C library, and in a process with threads waits 50 ms at each.
+            variables.push(("UCX_MEM_EVENTS", "n"));
         }
         let open = |path: &Path| {
             // SAFETY: with these variables, UCX's constructors leave the signal handlers alone.

@@ -1,6 +1,7 @@
 package dev.pinion.internal;
 
 import static java.nio.file.LinkOption.NOFOLLOW_LINKS;
+import static java.nio.file.StandardOpenOption.CREATE_NEW;
 import static java.nio.file.StandardOpenOption.WRITE;
 
 import java.io.IOException;
@@ -8,14 +9,16 @@ import java.io.UncheckedIOException;
 import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryIteratorException;
 import java.nio.file.DirectoryStream;
+import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.Files;
-import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.attribute.FileAttribute;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.time.Instant;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ThreadLocalRandom;
 import java.util.stream.Stream;
 import org.slf4j.LoggerFactory;
 
@@ -88,11 +91,13 @@ final class PrivateFolder implements AutoCloseable {
   private static PrivateFolder lockNewName(Path parent) throws IOException {
     // Until it is locked a new file looks abandoned, and another process may remove it.
     while (true) {
-      Path file = Files.createTempFile(parent, OWN_PREFIX, LOCK_SUFFIX);
+      // The name need not be secret, and starting SecureRandom takes longer than the unpacking.
+      long number = ThreadLocalRandom.current().nextLong(Long.MAX_VALUE);
+      Path file = parent.resolve(OWN_PREFIX + number + LOCK_SUFFIX);
       FileChannel channel;
       try {
-        channel = FileChannel.open(file, WRITE, NOFOLLOW_LINKS);
-      } catch (NoSuchFileException removed) {
+        channel = FileChannel.open(file, Set.of(CREATE_NEW, WRITE), OWNER_ONLY);
+      } catch (FileAlreadyExistsException taken) {
         continue;
       }
       PrivateFolder folder = new PrivateFolder(file, channel);
