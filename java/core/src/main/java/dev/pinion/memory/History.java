@@ -10,8 +10,10 @@ final class History {
   /** The creation and this many later changes are kept. */
   private static final int LATEST = 64;
 
+  private static final Deque<Throwable> UNUSED = new ArrayDeque<>(0);
+
   private final @Nullable Throwable creation = Settings.DEBUG_COUNTS ? change("created") : null;
-  private final Deque<Throwable> changes = new ArrayDeque<>(0);
+  private final Deque<Throwable> changes = Settings.DEBUG_COUNTS ? new ArrayDeque<>() : UNUSED;
   private volatile boolean leakExpected;
 
   private static Throwable change(String action) {

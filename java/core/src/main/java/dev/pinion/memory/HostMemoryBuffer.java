@@ -20,7 +20,10 @@ import org.jspecify.annotations.Nullable;
  * one that races with the last close may see another buffer's data, and cannot crash the JVM.
  */
 public class HostMemoryBuffer extends MemoryBuffer {
-  private static final int STREAM_PIECE = 128 * 1024;
+  private static final int STREAM_PIECE = 32 * 1024;
+
+  /** Past this, the native call no longer counts, and its copy holds up no garbage collection. */
+  private static final int SHORT_COPY = 64 * 1024;
 
   // On Java 17, a loop of stores is twice as fast through these as through ByteBuffer's methods.
   private static final VarHandle SHORTS = viewAs(short[].class);
@@ -38,10 +41,8 @@ public class HostMemoryBuffer extends MemoryBuffer {
   /** Whether {@link #window} keeps the memory, so that closing has to let go of it. */
   private boolean anchored;
 
-  /** Moves part of an array to or from a view of the buffer. */
-  private interface Transfer {
-    void run(ByteBuffer bytes, int arrayIndex, int count);
-  }
+  /** A file can shrink or be read-only, which only a native copy turns into a clear exception. */
+  private boolean mapped;
 
   /** Owns a native buffer, from a pool that has these windows or needs none. */
   HostMemoryBuffer(long handle, Windows.@Nullable Anchored windows) {
@@ -54,6 +55,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
   private HostMemoryBuffer(long address, long length, HostMemoryBuffer parent) {
     super(address, length, parent);
     anchored = parent.anchored;
+    mapped = parent.mapped;
     int index = Windows.index(address);
     boolean sameWindow = address - index == parent.address - Windows.index(parent.address);
     window =
@@ -111,6 +113,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
     boolean writable = mode == MapMode.READ_WRITE;
     HostMemoryBuffer buffer =
         new HostMemoryBuffer(NativeBuffers.mapFile(path.getPath(), writable, offset, length), null);
+    buffer.mapped = true;
     if (!writable) {
       buffer.window = Windows.ordered(buffer.window.asReadOnlyBuffer());
     }
@@ -147,6 +150,15 @@ public class HostMemoryBuffer extends MemoryBuffer {
     return at == offset && at >= 0 && at <= near - size;
   }
 
+  /** Whether the range is open, valid, and served by the window as it was before this call. */
+  private boolean isNearRange(long offset, long size) {
+    return (offset | size) >= 0 && offset < near && size <= near - offset;
+  }
+
+  private int nearIndex(long offset) {
+    return Windows.index(address) + (int) offset;
+  }
+
   private ByteBuffer windowAt(long offset, int size) {
     ByteBuffer own = window;
     if (isNear(offset, size)) {
@@ -159,7 +171,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
   private int indexOf(long offset, int size) {
     int at = (int) offset;
     return at == offset && at <= Windows.REACH - size
-        ? Windows.index(address) + at
+        ? nearIndex(offset)
         : Windows.index(address + offset);
   }
 
@@ -277,119 +289,117 @@ public class HostMemoryBuffer extends MemoryBuffer {
 
   /** Reads {@code len} bytes into an array. */
   public final void getBytes(byte[] dst, long dstOffset, long srcOffset, long len) {
-    bulk(srcOffset, 1, dst.length, dstOffset, len, (bytes, at, n) -> bytes.get(dst, at, n));
+    ByteBuffer own = window;
+    if (isNearRange(srcOffset, len) && (int) dstOffset == dstOffset) {
+      own.get(nearIndex(srcOffset), dst, (int) dstOffset, (int) len);
+      Reference.reachabilityFence(this);
+    } else {
+      copyArray(false, srcOffset, dst, Byte.BYTES, dst.length, dstOffset, len);
+    }
   }
 
   /** Writes {@code len} bytes of an array. */
   public final void setBytes(long offset, byte[] data, long srcOffset, long len) {
-    bulk(offset, 1, data.length, srcOffset, len, (bytes, at, n) -> bytes.put(data, at, n));
+    ByteBuffer own = window;
+    if (isNearRange(offset, len) && (int) srcOffset == srcOffset) {
+      own.put(nearIndex(offset), data, (int) srcOffset, (int) len);
+      Reference.reachabilityFence(this);
+    } else {
+      copyArray(true, offset, data, Byte.BYTES, data.length, srcOffset, len);
+    }
   }
 
   /** Reads {@code count} ints from a byte offset into an array. */
   public final void getInts(int[] dst, long dstIndex, long srcOffset, int count) {
-    bulk(
-        srcOffset,
-        Integer.BYTES,
-        dst.length,
-        dstIndex,
-        count,
-        (bytes, at, n) -> bytes.asIntBuffer().get(dst, at, n));
+    copyArray(false, srcOffset, dst, Integer.BYTES, dst.length, dstIndex, count);
   }
 
   /** Reads {@code count} longs from a byte offset into an array. */
   public final void getLongs(long[] dst, long dstIndex, long srcOffset, int count) {
-    bulk(
-        srcOffset,
-        Long.BYTES,
-        dst.length,
-        dstIndex,
-        count,
-        (bytes, at, n) -> bytes.asLongBuffer().get(dst, at, n));
+    copyArray(false, srcOffset, dst, Long.BYTES, dst.length, dstIndex, count);
   }
 
   /** Writes {@code len} shorts of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setShorts(long offset, short[] data, long srcOffset, long len) {
-    bulk(
-        offset,
-        Short.BYTES,
-        data.length,
-        srcOffset,
-        len,
-        (bytes, at, n) -> bytes.asShortBuffer().put(data, at, n));
+    copyArray(true, offset, data, Short.BYTES, data.length, srcOffset, len);
   }
 
   /** Writes {@code len} ints of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setInts(long offset, int[] data, long srcOffset, long len) {
-    bulk(
-        offset,
-        Integer.BYTES,
-        data.length,
-        srcOffset,
-        len,
-        (bytes, at, n) -> bytes.asIntBuffer().put(data, at, n));
+    copyArray(true, offset, data, Integer.BYTES, data.length, srcOffset, len);
   }
 
   /** Writes {@code len} longs of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setLongs(long offset, long[] data, long srcOffset, long len) {
-    bulk(
-        offset,
-        Long.BYTES,
-        data.length,
-        srcOffset,
-        len,
-        (bytes, at, n) -> bytes.asLongBuffer().put(data, at, n));
+    copyArray(true, offset, data, Long.BYTES, data.length, srcOffset, len);
   }
 
   /** Writes {@code len} floats of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setFloats(long offset, float[] data, long srcOffset, long len) {
-    bulk(
-        offset,
-        Float.BYTES,
-        data.length,
-        srcOffset,
-        len,
-        (bytes, at, n) -> bytes.asFloatBuffer().put(data, at, n));
+    copyArray(true, offset, data, Float.BYTES, data.length, srcOffset, len);
   }
 
   /** Writes {@code len} doubles of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setDoubles(long offset, double[] data, long srcOffset, long len) {
-    bulk(
-        offset,
-        Double.BYTES,
-        data.length,
-        srcOffset,
-        len,
-        (bytes, at, n) -> bytes.asDoubleBuffer().put(data, at, n));
+    copyArray(true, offset, data, Double.BYTES, data.length, srcOffset, len);
   }
 
-  private void bulk(
-      long offset, int width, int arrayLength, long index, long count, Transfer transfer) {
+  private void copyArray(
+      boolean write,
+      long offset,
+      Object array,
+      int width,
+      int arrayLength,
+      long index,
+      long count) {
     Objects.checkFromIndexSize(index, count, arrayLength);
-    checkRange(offset, count * width, "array copy");
-    int most = Windows.REACH / width;
-    long done = 0;
-    for (; count - done > most; done += most) {
-      transfer.run(asByteBuffer(offset + done * width, most * width), (int) (index + done), most);
+    long size = count * width;
+    checkRange(offset, size, "array copy");
+    if (size > Windows.REACH) {
+      long half = count / 2;
+      copyArray(write, offset, array, width, arrayLength, index, half);
+      copyArray(
+          write, offset + half * width, array, width, arrayLength, index + half, count - half);
+      return;
     }
-    int rest = (int) (count - done);
-    transfer.run(asByteBuffer(offset + done * width, rest * width), (int) (index + done), rest);
+    ByteBuffer own = windowAt(offset, (int) size);
+    ByteBuffer view = Windows.ordered(own.slice(indexOf(offset, (int) size), (int) size));
+    if (write) {
+      ArrayViews.write(view, array, (int) index, (int) count);
+    } else {
+      ArrayViews.read(view, array, (int) index, (int) count);
+    }
     Reference.reachabilityFence(this);
   }
 
   /** Fills a range with one byte. */
   public final void setMemory(long offset, long length, byte value) {
-    checkRange(offset, length, "setMemory");
-    NativeBuffers.fillOnHost(handle(), offset() + offset, length, value);
+    ByteBuffer own = window;
+    if (length <= ArrayViews.SHORT_FILL && !mapped && isNearRange(offset, length)) {
+      ArrayViews.fill(own, nearIndex(offset), (int) length, value);
+    } else {
+      checkRange(offset, length, "setMemory");
+      NativeBuffers.fillOnHost(handle(), offset() + offset, length, value);
+    }
     Reference.reachabilityFence(this);
   }
 
   /** Copies on the CPU. The ranges may overlap. */
   public final void copyFromHostBuffer(
       long destOffset, HostMemoryBuffer srcData, long srcOffset, long length) {
-    checkRange(destOffset, length, "copy destination");
-    srcData.checkRange(srcOffset, length, "copy source");
-    NativeBuffers.copyOnHost(
-        handle(), offset() + destOffset, srcData.handle(), srcData.offset() + srcOffset, length);
+    ByteBuffer to = window;
+    ByteBuffer from = srcData.window;
+    if (length <= SHORT_COPY
+        && !(mapped | srcData.mapped)
+        && isNearRange(destOffset, length)
+        && srcData.isNearRange(srcOffset, length)) {
+      to.put(nearIndex(destOffset), from, srcData.nearIndex(srcOffset), (int) length);
+    } else {
+      checkRange(destOffset, length, "copy destination");
+      srcData.checkRange(srcOffset, length, "copy source");
+      NativeBuffers.copyOnHost(
+          handle(), offset() + destOffset, srcData.handle(), srcData.offset() + srcOffset, length);
+    }
     Reference.reachabilityFence(this);
     Reference.reachabilityFence(srcData);
   }

@@ -112,6 +112,17 @@ public final class MemoryCleaner {
       onDevice = watched instanceof BaseDeviceMemoryBuffer;
     }
 
+    /** A new object's identity hash costs a call into the JVM. */
+    @Override
+    public int hashCode() {
+      return (int) cleaner.id;
+    }
+
+    @Override
+    public boolean equals(@Nullable Object other) {
+      return this == other;
+    }
+
     @Override
     void sweep(boolean onlyDevice) {
       Object watched = get();

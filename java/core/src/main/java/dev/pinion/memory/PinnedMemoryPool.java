@@ -138,6 +138,10 @@ public final class PinnedMemoryPool implements AutoCloseable {
    */
   public static @Nullable HostMemoryBuffer tryAllocate(long bytes, Duration timeout)
       throws InterruptedException {
+    PinnedMemoryPool started = ready;
+    if (started != null) {
+      return started.pool.tryAllocate(bytes, timeout);
+    }
     long start = System.nanoTime();
     PinnedMemoryPool current = awaitStart(timeout) ? ready : null;
     return current != null

@@ -2,6 +2,7 @@ package dev.pinion.memory;
 
 import java.lang.ref.Reference;
 import java.time.Duration;
+import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -128,6 +129,11 @@ public final class PinnedPool implements HostMemoryAllocator, AutoCloseable {
    */
   public @Nullable HostMemoryBuffer tryAllocate(long bytes, Duration timeout)
       throws InterruptedException {
+    Objects.requireNonNull(timeout, "timeout");
+    HostMemoryBuffer atOnce = tryAllocateIfOpen(bytes);
+    if (atOnce != null) {
+      return atOnce;
+    }
     Windows.Anchored own = windows;
     long[] buffer = {0};
     Polling.until(
