@@ -1,7 +1,9 @@
 package dev.pinion.benchmarks;
 
+import dev.pinion.benchmarks.sweep.Suite;
 import java.io.IOException;
 import java.io.OutputStream;
+import java.util.List;
 
 /** One Java contender on one workload, in a JVM of its own so that no case trains another's JIT. */
 final class Case {
@@ -21,7 +23,7 @@ final class Case {
       case "pin" -> Allocations.pin(options);
       case "bookkeeping" -> Allocations.bookkeeping(options);
       case "copy" -> Copies.run(options);
-      case "access" -> Access.run(options);
+      case "sweep" -> sweep(options);
       case "ucx" -> Transfers.run(options);
       case "jucx" -> JucxLink.run(options);
       case "netty" -> NettyStream.run(options);
@@ -29,6 +31,11 @@ final class Case {
       case "fi_pingpong" -> FiPingpong.run(options);
       default -> throw new IllegalArgumentException(options.text("case"));
     }
+  }
+
+  private static void sweep(Options options) throws Exception {
+    Suite.valueOf(options.text("suite")).run(List.of(options.text("rows").split(",")));
+    Meter.finish();
   }
 
   private static void endWithTheHarness() {

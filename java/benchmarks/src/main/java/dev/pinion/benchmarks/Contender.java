@@ -27,9 +27,15 @@ record Contender(
 
   /** A {@link Case} on this JVM's run time and with its options. */
   static Contender java(String arguments, String... jvmOptions) {
+    return java(Jdk.OWN, arguments, jvmOptions);
+  }
+
+  static Contender java(Jdk jdk, String arguments, String... jvmOptions) {
     List<String> command = new ArrayList<>();
-    command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    command.add(jdk.program().toString());
     command.addAll(ManagementFactory.getRuntimeMXBean().getInputArguments());
+    // The choice of collector and compilers must not depend on the cores that a side is given.
+    command.add("-XX:ActiveProcessorCount=" + Runtime.getRuntime().availableProcessors());
     command.addAll(List.of(jvmOptions));
     command.addAll(List.of("-cp", System.getProperty("java.class.path"), Case.class.getName()));
     return of(command, arguments);

@@ -1,9 +1,10 @@
 package dev.pinion.benchmarks;
 
+import dev.pinion.memory.MemoryBuffer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.function.IntFunction;
-import java.util.function.LongSupplier;
+import java.util.function.ObjIntConsumer;
 
 /**
  * The traffic between two processes, which {@code exchange.hpp} repeats in C++. The server listens
@@ -33,6 +34,11 @@ final class Exchange {
     void receive(int slot);
 
     void await(int slot) throws Exception;
+
+    /** Returns a link whose receives throw if other bytes arrive than were sent. */
+    default Link checking() {
+      return this;
+    }
   }
 
   Exchange(Options options) {
@@ -66,21 +72,44 @@ final class Exchange {
     return offset(ack) + 256;
   }
 
+  /** Hands each message's part of the memory to an action, with its slot. */
+  void forEachSlot(MemoryBuffer memory, ObjIntConsumer<MemoryBuffer> action) {
+    for (int slot = 0; slot < ack; slot++) {
+      try (MemoryBuffer part = memory.slice(offset(slot), size)) {
+        action.accept(part, slot);
+      }
+    }
+  }
+
   long tag(int thread, int slot) {
     return 2L * thread + (slot == ack ? 1 : 0);
   }
 
+  /** The slot from which the other side sends what this one receives into a slot. */
+  int origin(int slot) {
+    return pingPong ? 1 : slot;
+  }
+
+  /** Whether the server receives a message into this slot. */
+  boolean isInbound(int slot) {
+    return slot < (pingPong ? 1 : ack);
+  }
+
   void run(IntFunction<Link> links) throws InterruptedException {
-    LongSupplier total =
-        Meter.start(
-            threads,
-            thread -> {
-              Link link = links.apply(thread);
-              return pingPong ? () -> roundTrip(link) : () -> window(link);
-            });
-    if (server) {
-      Meter.measure(total);
+    if (!server) {
+      Meter.start(threads, thread -> step(links.apply(thread)));
+      return;
     }
+    Meter.measureAndCheck(
+        threads,
+        thread -> {
+          Link link = links.apply(thread);
+          return new Meter.Checked(step(link), () -> step(link.checking()).run());
+        });
+  }
+
+  private Meter.Step step(Link link) {
+    return pingPong ? () -> roundTrip(link) : () -> window(link);
   }
 
   private int roundTrip(Link link) throws Exception {

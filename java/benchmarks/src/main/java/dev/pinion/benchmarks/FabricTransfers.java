@@ -11,6 +11,7 @@ import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Consumer;
 
@@ -29,7 +30,9 @@ final class FabricTransfers {
   private final MessageType type;
 
   /** What a completion leads to. */
-  private MessageType.Handler next = (endpoint, slot, immediate, length) -> {};
+  private volatile MessageType.Handler next = (endpoint, slot, immediate, length) -> {};
+
+  private Runnable readBack = () -> {};
 
   private FabricTransfers(Options options) {
     exchange = new Exchange(options);
@@ -39,9 +42,12 @@ final class FabricTransfers {
     // A server never calls its client, so any address does for it.
     fabric.addMember(peer, exchange.isServer() ? fabric.address() : exchange.address);
     memory = fabric.allocate(exchange.span());
+    if (exchange.isServer() == options.is("op", "write")) {
+      exchange.forEachSlot(memory.buffer(), Pattern::fill);
+    }
     MessageType.Handler forward =
         (to, slot, value, length) -> next.completed(to, slot, value, length);
-    type = MessageType.named("benchmark").onReceive(forward).onWrite(forward);
+    type = MessageType.named("benchmark").onReceive(forward).onWrite(forward).onRead(forward);
   }
 
   static void run(Options options) throws InterruptedException {
@@ -55,9 +61,23 @@ final class FabricTransfers {
       default -> transfers.writes();
     }
     if (transfers.exchange.isServer()) {
-      Meter.measure(transfers.total::get);
+      double[] samples = Meter.sample(transfers.total::get);
+      transfers.check();
+      Meter.finish(samples);
     }
     Thread.currentThread().join();
+  }
+
+  /** Only the side that data comes from was filled. What was written is read back first. */
+  private void check() {
+    readBack.run();
+    exchange.forEachSlot(
+        memory.buffer(),
+        (message, slot) -> {
+          if (exchange.isInbound(slot)) {
+            Pattern.check(message, exchange.origin(slot));
+          }
+        });
   }
 
   private FabricEndpoint connect(Consumer<FabricEndpoint> postRecvs) {
@@ -138,6 +158,15 @@ final class FabricTransfers {
     for (int slot = 0; exchange.isServer() && slot < exchange.ack; slot++) {
       write(connected, slot, target);
     }
+    readBack =
+        () -> {
+          Semaphore ended = new Semaphore(0);
+          next = (endpoint, slot, immediate, length) -> ended.release();
+          ended.acquireUninterruptibly(exchange.ack);
+          Pattern.wipe(memory.buffer());
+          connected.postRead(memory, 0, exchange.span(), 0, target, 0, type);
+          ended.acquireUninterruptibly();
+        };
   }
 
   private void write(FabricEndpoint endpoint, int slot, RemoteMemoryRegion target) {

@@ -1,5 +1,6 @@
 package dev.pinion.benchmarks;
 
+import dev.pinion.benchmarks.sweep.Cores;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -28,13 +29,13 @@ final class FiPingpong {
     try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       port = Integer.toString(free.getLocalPort());
     }
-    Process server = start(options, "-B", port);
+    Process server = start(options, Cores.FIRST_HALF, "-B", port);
     try {
       List<String> lines = List.of();
       // The server does not say when it listens.
       for (int attempt = 0; attempt < CONNECT_ATTEMPTS && server.isAlive(); attempt++) {
         Thread.sleep(50);
-        Process client = start(options, "-P", port, "127.0.0.1");
+        Process client = start(options, Cores.SECOND_HALF, "-P", port, "127.0.0.1");
         lines = client.inputReader().lines().toList();
         if (client.waitFor() == 0) {
           // The last two columns are microseconds per transfer, and transfers per microsecond.
@@ -49,12 +50,13 @@ final class FiPingpong {
     }
   }
 
-  private static Process start(Options options, String... role) throws IOException {
+  private static Process start(Options options, Cores cores, String... role) throws IOException {
     String provider = options.text("provider");
     List<String> command = new ArrayList<>(List.of("timeout", "30", "fi_pingpong", "-e", "msg"));
     command.addAll(
         List.of("-p", provider, "-S", options.text("size"), "-I", options.text("rounds")));
     command.addAll(List.of(role));
+    command.addAll(0, cores.prefix());
     ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true);
     builder.environment().put("FI_" + provider.toUpperCase(Locale.ROOT) + "_IFACE", "lo");
     return builder.start();

@@ -1,183 +1,96 @@
 package dev.pinion.benchmarks;
 
-import dev.pinion.benchmarks.Benchmark.Goal;
-import dev.pinion.memory.Cuda;
+import dev.pinion.benchmarks.sweep.Row;
+import dev.pinion.benchmarks.sweep.Suite;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Comparator;
-import java.util.HashMap;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
-import java.util.Objects;
-import java.util.Optional;
+import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Runs the benchmarks and prints Pinion's figures beside its peers'. */
 public final class Main {
-  private static final String ROW = "%-24s %11s  %-34s %11s %8s %8s  %s";
-  private static final Comparator<Measurement> CHEAPEST_FIRST =
-      Comparator.comparingDouble(Measurement::median);
+  private final List<Benchmark> benchmarks = new ArrayList<>();
+  private final List<Sweep> sweeps = new ArrayList<>();
 
-  private final boolean gpu = Cuda.isEnvCompatibleForTesting();
-  private final int cores = Runtime.getRuntime().availableProcessors();
-  private final int rounds;
-  private int met;
-  private int missed;
-  private int skipped;
-  private int failed;
-
-  private Main(int rounds) {
-    this.rounds = rounds;
+  private Main(Predicate<String> wanted) {
+    Stream.of(
+            MemoryBenchmarks.all(),
+            UcxBenchmarks.all(),
+            FabricBenchmarks.all(),
+            SparkBenchmarks.all())
+        .flatMap(List::stream)
+        .filter(benchmark -> wanted.test(benchmark.name()))
+        .forEach(benchmarks::add);
+    for (Suite suite : Suite.values()) {
+      List<Row> rows = suite.rows().stream().filter(r -> wanted.test(suite.nameOf(r))).toList();
+      if (!rows.isEmpty()) {
+        sweeps.add(new Sweep(suite, rows));
+      }
+    }
   }
 
   /**
    * Runs the benchmarks whose names start with an argument, or all. {@code --list} names them,
-   * {@code --thorough} takes the median of three runs, and {@code --commands} shows how Pinion's
-   * side is started, for a profiler. The exit code is 1 if a contender failed; a missed target is
-   * only reported.
+   * {@code --thorough} takes the median of three runs outside the sweep, {@code --plots=DIR} draws
+   * the sweep, and {@code --commands} shows how Pinion's side is started, for a profiler. The exit
+   * code is 1 if a contender failed; a missed target is only reported.
    */
-  public static void main(String[] args) {
+  public static void main(String[] args) throws IOException {
     List<String> names = new ArrayList<>(List.of(args));
     boolean list = names.remove("--list");
     boolean thorough = names.remove("--thorough");
     boolean commands = names.remove("--commands");
-    List<Benchmark> chosen = new ArrayList<>(MemoryBenchmarks.all());
-    chosen.addAll(UcxBenchmarks.all());
-    chosen.addAll(FabricBenchmarks.all());
-    chosen.addAll(SparkBenchmarks.all());
+    Path plots =
+        Measurement.after("--plots=", names).stream().findFirst().map(Path::of).orElse(null);
+    names.removeIf(name -> name.startsWith("--plots="));
     for (String name : names) {
-      if (chosen.stream().noneMatch(benchmark -> benchmark.name().startsWith(name))) {
+      Main matching = new Main(candidate -> candidate.startsWith(name));
+      if (matching.benchmarks.isEmpty() && matching.sweeps.isEmpty()) {
         System.err.println("bench: no name starts with '" + name + "'; --list shows them");
         System.exit(2);
       }
     }
-    chosen.removeIf(b -> !names.isEmpty() && names.stream().noneMatch(b.name()::startsWith));
+    Main chosen = new Main(name -> names.isEmpty() || names.stream().anyMatch(name::startsWith));
     if (list) {
-      chosen.forEach(b -> System.out.printf("%-24s %s%n", b.name(), b.description()));
+      chosen.list();
     } else if (commands) {
-      chosen.forEach(b -> System.out.println(String.join(" ", b.pinion().command())));
+      Stream.concat(
+              chosen.benchmarks.stream().map(Benchmark::pinion),
+              chosen.sweeps.stream().map(sweep -> sweep.contender(Jdk.OWN)))
+          .forEach(contender -> System.out.println(String.join(" ", contender.command())));
     } else {
-      System.exit(new Main(thorough ? 3 : 1).run(chosen));
+      System.exit(chosen.run(thorough ? 3 : 1, plots));
     }
   }
 
-  private int run(List<Benchmark> benchmarks) {
-    System.out.printf(
-        "%d cores, %s, Java %s. Medians; a ratio above 1 means that Pinion is ahead.%n%n",
-        cores, gpu ? "a GPU" : "no GPU", Runtime.version());
-    row("Benchmark", "Pinion", "Peer", "Peer's", "Ratio", "Target", "");
-    benchmarks.forEach(this::run);
-    System.out.printf(
-        "%nTargets: %d met, %d missed, %d skipped. Failed runs: %d.%n",
-        met, missed, skipped, failed);
-    return failed == 0 ? 0 : 1;
-  }
-
-  private void run(Benchmark benchmark) {
-    Map<Contender, Measurement> measured = measure(benchmark);
-    Measurement pinion = measured.get(benchmark.pinion());
-    if (pinion == null) {
-      skipped += (int) benchmark.goals().stream().filter(goal -> goal.target() > 0).count();
-      row(benchmark.name(), "", "", "", "", "", whyNot(benchmark.pinion()));
-      return;
-    }
-    for (Goal goal : benchmark.goals()) {
-      compare(
-          benchmark,
-          pinion,
-          goal,
-          goal.settings().stream()
-              .map(measured::get)
-              .filter(Objects::nonNull)
-              .min(CHEAPEST_FIRST)
-              .orElse(null));
-    }
-  }
-
-  private void compare(
-      Benchmark benchmark, Measurement pinion, Goal goal, @Nullable Measurement peer) {
-    Unit unit = benchmark.unit();
-    String ours = unit.show(pinion.median());
-    if (goal.settings().isEmpty()) {
-      String verdict = verdict(pinion.median() < goal.target());
-      row(benchmark.name(), ours, "", "", "", "<" + unit.show(goal.target()), verdict);
-      return;
-    }
-    String target = goal.target() > 0 ? Unit.round(goal.target()) + "x" : "";
-    if (peer == null) {
-      skipped += goal.target() > 0 ? 1 : 0;
-      row(benchmark.name(), ours, goal.label(), "", "", target, whyNot(goal.settings().get(0)));
-      return;
-    }
-    if (!peer.workload().equals(pinion.workload())) {
-      throw new IllegalStateException(
-          goal.label() + " ran another workload in " + benchmark.name());
-    }
-    double ratio = peer.median() / pinion.median();
-    String verdict = goal.target() > 0 ? verdict(ratio >= goal.target()) : "";
-    row(
-        benchmark.name(),
-        ours,
-        goal.label(),
-        unit.show(peer.median()),
-        Unit.round(ratio) + "x",
-        target,
-        verdict);
-  }
-
-  private String verdict(boolean good) {
-    met += good ? 1 : 0;
-    missed += good ? 0 : 1;
-    return good ? "met" : "MISSED";
-  }
-
-  private Optional<String> lack(Contender contender) {
-    if (contender.needsGpu() && !gpu) {
-      return Optional.of("a GPU");
-    }
-    return contender.cores() > cores
-        ? Optional.of(contender.cores() + " cores")
-        : FabricBenchmarks.lack(contender);
-  }
-
-  private String whyNot(Contender contender) {
-    return lack(contender).map(what -> "skipped: needs " + what).orElse("FAILED");
-  }
-
-  /** Runs the contenders in turn, so that a change in the machine's state touches them alike. */
-  private Map<Contender, Measurement> measure(Benchmark benchmark) {
-    Map<Contender, List<Measurement>> runs = new LinkedHashMap<>();
-    Stream.concat(
-            Stream.of(benchmark.pinion()),
-            benchmark.goals().stream().flatMap(goal -> goal.settings().stream()))
-        .filter(contender -> lack(contender).isEmpty())
-        .forEach(contender -> runs.put(contender, new ArrayList<>()));
-    for (int round = 0; round < rounds; round++) {
-      for (Contender contender : List.copyOf(runs.keySet())) {
-        if (!runs.containsKey(benchmark.pinion())) {
-          return Map.of();
-        }
-        try {
-          Objects.requireNonNull(runs.get(contender)).add(Measurement.of(contender));
-        } catch (IOException e) {
-          failed++;
-          runs.remove(contender);
-          System.err.println(e.getMessage());
-        }
+  private void list() {
+    String line = "%-38s %s%n";
+    benchmarks.forEach(b -> System.out.printf(line, b.name(), b.description()));
+    for (Sweep sweep : sweeps) {
+      for (Row row : sweep.rows()) {
+        String beside = row.peer().isEmpty() ? "no peer" : "beside " + row.peer();
+        System.out.printf(line, sweep.suite().nameOf(row), beside);
       }
     }
-    Map<Contender, Measurement> medians = new HashMap<>();
-    runs.forEach(
-        (contender, all) -> {
-          all.sort(CHEAPEST_FIRST);
-          medians.put(contender, all.get(all.size() / 2));
-        });
-    return medians;
   }
 
-  private static void row(Object... cells) {
-    System.out.println(ROW.formatted(cells).stripTrailing());
+  private int run(int rounds, @Nullable Path plots) throws IOException {
+    Machine machine = Machine.here();
+    Report report = new Report(machine);
+    benchmarks.forEach(new Comparison(machine, report, rounds)::run);
+    List<Sweep.Point> points = new ArrayList<>();
+    for (Sweep sweep : sweeps) {
+      for (Jdk jdk : Jdk.installed()) {
+        points.addAll(sweep.run(jdk, machine, report));
+      }
+    }
+    int exitCode = report.finish();
+    if (plots != null) {
+      Plots.draw(points, plots);
+    }
+    return exitCode;
   }
 }

@@ -1,5 +1,6 @@
 package dev.pinion.benchmarks;
 
+import dev.pinion.benchmarks.sweep.Cores;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.net.InetAddress;
@@ -12,7 +13,7 @@ import java.util.concurrent.TimeUnit;
 
 /** The median of a contender's samples, and the checksum of its workload if it has one. */
 record Measurement(double median, Optional<String> workload) {
-  private static final int DEADLINE_SECONDS = 60;
+  private static final int DEADLINE_SECONDS = 120;
 
   /**
    * Runs a contender.
@@ -20,6 +21,21 @@ record Measurement(double median, Optional<String> workload) {
    * @throws IOException with its output, if it fails or outlasts the deadline
    */
   static Measurement of(Contender contender) throws IOException {
+    List<String> output = output(contender);
+    List<Double> samples =
+        contender.shape() == Contender.Shape.PERFTEST
+            ? perftestSamples(output)
+            : after("sample ", output).stream().map(Double::valueOf).toList();
+    if (samples.isEmpty()) {
+      throw new IOException("no samples from " + contender.command() + ": " + output);
+    }
+    return new Measurement(
+        samples.stream().sorted().toList().get(samples.size() / 2),
+        after("workload ", output).stream().findFirst());
+  }
+
+  /** Runs a contender as {@link #of} does, and returns what it printed. */
+  static List<String> output(Contender contender) throws IOException {
     boolean perftest = contender.shape() == Contender.Shape.PERFTEST;
     List<String> port = perftest ? List.of("-p", freePort()) : List.of();
     List<Process> processes = new ArrayList<>();
@@ -40,19 +56,13 @@ record Measurement(double median, Optional<String> workload) {
         }
         output.addAll(client.inputReader().lines().toList());
       }
-      List<Double> samples =
-          perftest
-              ? perftestSamples(output)
-              : after("sample ", output).stream().map(Double::valueOf).toList();
-      if (exitCode != 0 || samples.isEmpty()) {
+      if (exitCode != 0) {
         throw new IOException(
             "exit code %d from %s%n%s"
                 .formatted(
                     exitCode, String.join(" ", contender.command()), String.join("\n", output)));
       }
-      return new Measurement(
-          samples.stream().sorted().toList().get(samples.size() / 2),
-          after("workload ", output).stream().findFirst());
+      return output;
     } finally {
       processes.forEach(process -> process.destroyForcibly().onExit().join());
     }
@@ -65,6 +75,9 @@ record Measurement(double median, Optional<String> workload) {
     if (contender.shape() == Contender.Shape.PERFTEST) {
       command.addAll(0, List.of("stdbuf", "-oL"));
     }
+    if (contender.shape() != Contender.Shape.ALONE) {
+      command.addAll(0, (started.isEmpty() ? Cores.FIRST_HALF : Cores.SECOND_HALF).prefix());
+    }
     ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true);
     builder.environment().putAll(contender.environment());
     Process process = builder.start();
@@ -74,7 +87,7 @@ record Measurement(double median, Optional<String> workload) {
     return process;
   }
 
-  private static List<String> after(String prefix, List<String> lines) {
+  static List<String> after(String prefix, List<String> lines) {
     return lines.stream()
         .filter(line -> line.startsWith(prefix))
         .map(line -> line.substring(prefix.length()))

@@ -1,9 +1,9 @@
 package dev.pinion.benchmarks;
 
 import dev.pinion.benchmarks.Benchmark.Goal;
+import dev.pinion.benchmarks.sweep.Row;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Locale;
 
 /** The memory layer's workloads and targets. */
 final class MemoryBenchmarks {
@@ -73,9 +73,14 @@ final class MemoryBenchmarks {
       all.add(copy("pageable", "device", size, 2.5));
       all.add(copy("device", "pageable", size, 1.5));
     }
+    for (long size : new long[] {777, 300 * KIB, 5 * MIB + 1}) {
+      for (String host : List.of("pinned", "pageable")) {
+        all.add(copy(host, "device", size, 0));
+        all.add(copy("device", host, size, 0));
+      }
+    }
     all.add(gather("pinned"));
     all.add(gather("device"));
-    List.of("getLong", "setLong", "getBytes", "setBytes").forEach(op -> all.add(access(op)));
     all.add(bookkeeping("pinned"));
     all.add(bookkeeping("pool"));
     all.add(bookkeeping("async"));
@@ -112,9 +117,10 @@ final class MemoryBenchmarks {
 
   private static Benchmark copy(String from, String to, long size, double target) {
     String arguments = "case=copy count=1 from=%s to=%s size=%s".formatted(from, to, size);
+    String amount = Row.amount((int) size);
     return new Benchmark(
-        (to.equals("device") ? "copy-from-" + from : "copy-to-" + to) + "-" + size / MIB + "m",
-        size / MIB + " MiB from " + from + " to " + to + " memory",
+        (to.equals("device") ? "copy-from-" + from : "copy-to-" + to) + "-" + amount,
+        amount + " bytes from " + from + " to " + to + " memory",
         Unit.bandwidth(size),
         Contender.java(arguments).onGpu(),
         new Goal("cudaMemcpyAsync", rmm(arguments), target));
@@ -128,17 +134,6 @@ final class MemoryBenchmarks {
         Unit.MILLIS,
         Contender.java(arguments).onGpu(),
         new Goal("a loop of cudaMemcpyAsync", rmm(arguments), 8));
-  }
-
-  /** The target is a tie, less the noise between two runs. */
-  private static Benchmark access(String operation) {
-    String arguments = "case=access op=" + operation + " size=" + 64 * KIB;
-    return new Benchmark(
-        "access-" + operation.toLowerCase(Locale.ROOT),
-        operation + " over 64 KiB",
-        Unit.bandwidth(64 * KIB),
-        Contender.java(arguments),
-        new Goal("direct ByteBuffer", Contender.java(arguments + " bytebuffer=yes"), 0.95));
   }
 
   private static Benchmark bookkeeping(String resource) {

@@ -1,6 +1,7 @@
 package dev.pinion.benchmarks;
 
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.LongSupplier;
@@ -26,6 +27,14 @@ final class Meter {
     Step prepare(int thread) throws Exception;
   }
 
+  /** A step, and the same work with a look at its outcome. */
+  record Checked(Step step, Step check) {}
+
+  /** Prepares a thread's step and check, on that thread. */
+  interface CheckedSetup {
+    Checked prepare(int thread) throws Exception;
+  }
+
   /** Repeats a step on each thread for good, and returns their count of operations so far. */
   static LongSupplier start(int threads, Setup setup) throws InterruptedException {
     AtomicLongArray counters = new AtomicLongArray((threads + 1) * COUNTER_SPACING);
@@ -49,6 +58,31 @@ final class Meter {
         IntStream.rangeClosed(1, threads).mapToLong(i -> counters.get(i * COUNTER_SPACING)).sum();
   }
 
+  /**
+   * Like {@link #measure}. When the timing is over, each thread runs {@code check} in place of one
+   * step, and a check that throws ends the process with no samples.
+   */
+  static void measureAndCheck(int threads, CheckedSetup setup) throws InterruptedException {
+    AtomicBoolean timed = new AtomicBoolean();
+    CountDownLatch checked = new CountDownLatch(threads);
+    Setup checking =
+        thread -> {
+          Checked work = setup.prepare(thread);
+          return () -> {
+            if (timed.get()) {
+              work.check.run();
+              checked.countDown();
+              Thread.currentThread().join();
+            }
+            return work.step.run();
+          };
+        };
+    double[] samples = sample(start(threads, checking));
+    timed.set(true);
+    checked.await();
+    finish(samples);
+  }
+
   private static void repeat(Step step, AtomicLongArray counters, int index) throws Exception {
     for (long done = 0; ; ) {
       done += step.run();
@@ -58,6 +92,11 @@ final class Meter {
 
   /** Prints the wall time per operation of several periods, and ends the process. */
   static void measure(LongSupplier total) throws InterruptedException {
+    finish(sample(total));
+  }
+
+  /** Returns the wall time per operation of several periods. */
+  static double[] sample(LongSupplier total) throws InterruptedException {
     long done = nextTotal(total, WARM_UP_MILLIS);
     double[] samples = new double[PERIODS];
     long start = System.nanoTime();
@@ -68,7 +107,7 @@ final class Meter {
       samples[period] = (double) (end - start) / (done - before);
       start = end;
     }
-    finish(samples);
+    return samples;
   }
 
   /** Periods begin and end just after a step does, so that slow steps are not cut in two. */

@@ -25,6 +25,7 @@ final class PinionLink implements Exchange.Link {
     MULTI
   }
 
+  private final Exchange exchange;
   private final Endpoint endpoint;
   private final Kind[] kinds;
   private final Tag[] tags;
@@ -33,6 +34,7 @@ final class PinionLink implements Exchange.Link {
   private final CompletableFuture<?>[] futures;
 
   PinionLink(Options options, Exchange exchange, Endpoint endpoint, int thread) {
+    this.exchange = exchange;
     this.endpoint = endpoint;
     int slots = exchange.ack + 1;
     kinds = new Kind[slots];
@@ -45,6 +47,7 @@ final class PinionLink implements Exchange.Link {
       kinds[slot] = Kind.valueOf(options.constant("op"));
       tags[slot] = Tag.of(exchange.tag(thread, slot));
       buffers[slot] = memory.slice(exchange.offset(slot), exchange.size);
+      Pattern.fill(buffers[slot], slot);
     }
     kinds[exchange.ack] = Kind.TAG;
     tags[exchange.ack] = Tag.of(exchange.tag(thread, exchange.ack));
@@ -95,9 +98,46 @@ final class PinionLink implements Exchange.Link {
     }
   }
 
+  private Object result(int slot) {
+    return kinds[slot] == Kind.FUTURE ? futures[slot].join() : requests[slot].await();
+  }
+
+  @Override
+  public Exchange.Link checking() {
+    return new Exchange.Link() {
+      @Override
+      public void send(int slot) {
+        PinionLink.this.send(slot);
+      }
+
+      @Override
+      public void receive(int slot) {
+        Pattern.wipe(buffers[slot]);
+        PinionLink.this.receive(slot);
+      }
+
+      @Override
+      public void await(int slot) {
+        if (exchange.isInbound(slot)) {
+          arrived(slot)
+              .forEach(buffer -> Pattern.check((MemoryBuffer) buffer, exchange.origin(slot)));
+        }
+        PinionLink.this.await(slot);
+      }
+    };
+  }
+
+  private List<?> arrived(int slot) {
+    Object result = result(slot);
+    if (result instanceof AmMessage message) {
+      return List.of(message.buffer());
+    }
+    return result instanceof List<?> frames ? frames : List.of(buffers[slot]);
+  }
+
   @Override
   public void await(int slot) {
-    Object result = kinds[slot] == Kind.FUTURE ? futures[slot].join() : requests[slot].await();
+    Object result = result(slot);
     if (result instanceof AmMessage message) {
       message.close();
     } else if (kinds[slot] == Kind.MULTI && result instanceof List<?> frames) {

@@ -78,26 +78,40 @@ final class Transfers {
       }
     }
     RemoteKey key = receiveKey(endpoint);
-    boolean put = options.is("op", "put");
-    Request<?>[] requests = new Request<?>[exchange.ack];
-    Meter.Step window =
+    Meter.Step write = window(exchange, endpoint, memory, key, true);
+    Meter.Step read = window(exchange, endpoint, memory, key, false);
+    Meter.Step check =
         () -> {
-          for (int slot = 0; slot < requests.length; slot++) {
-            long offset = exchange.offset(slot);
-            requests[slot] =
-                put
-                    ? endpoint.memPut(memory, offset, exchange.size, key, offset)
-                    : endpoint.memGet(memory, offset, exchange.size, key, offset);
-          }
-          for (Request<?> request : requests) {
-            request.await();
-          }
-          if (put) {
-            endpoint.flush().await();
-          }
-          return requests.length;
+          exchange.forEachSlot(memory, Pattern::fill);
+          write.run();
+          Pattern.wipe(memory);
+          read.run();
+          exchange.forEachSlot(memory, Pattern::check);
+          return 0;
         };
-    Meter.measure(Meter.start(1, thread -> window));
+    Meter.Step timed = options.is("op", "put") ? write : read;
+    Meter.measureAndCheck(1, thread -> new Meter.Checked(timed, check));
+  }
+
+  private static Meter.Step window(
+      Exchange exchange, Endpoint endpoint, MemoryBuffer memory, RemoteKey key, boolean put) {
+    Request<?>[] requests = new Request<?>[exchange.ack];
+    return () -> {
+      for (int slot = 0; slot < requests.length; slot++) {
+        long offset = exchange.offset(slot);
+        requests[slot] =
+            put
+                ? endpoint.memPut(memory, offset, exchange.size, key, offset)
+                : endpoint.memGet(memory, offset, exchange.size, key, offset);
+      }
+      for (Request<?> request : requests) {
+        request.await();
+      }
+      if (put) {
+        endpoint.flush().await();
+      }
+      return requests.length;
+    };
   }
 
   private static RemoteKey receiveKey(Endpoint endpoint) {

@@ -13,6 +13,11 @@ record Unit(String symbol, DoubleUnaryOperator convert) {
   static final Unit BYTES = new Unit("B", bytes -> bytes);
   static final Unit PERCENT = new Unit("%", percent -> percent);
 
+  /** The unit that suits a time of this size. */
+  static Unit time(double nanos) {
+    return nanos < 1e3 ? NANOS : nanos < 1e6 ? MICROS : MILLIS;
+  }
+
   static Unit bandwidth(long bytesPerOperation) {
     return new Unit("GB/s", nanos -> bytesPerOperation / nanos);
   }
