@@ -5,7 +5,7 @@
 
 use crate::transport::Key;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 /// With this many operations pending, UCX's lists are four long on average.
 const CROWDED: usize = 4096;
@@ -26,17 +26,20 @@ struct Link {
     waiting: bool,
 }
 
+impl Wanted {
+    fn matches(&self, tag: u64) -> bool {
+        (self.tag ^ tag) & self.mask == 0
+    }
+}
+
+/// Messages mostly come in the order of their receives, so those are indexed only once one has not.
 #[derive(Default)]
 pub struct Backlog {
     len: usize,
     /// The serial of the receive that began this backlog.
     since: u64,
-    /// The oldest receive for each exact tag. The others follow it in a ring of `links`.
-    exact: HashMap<u64, Key>,
-    /// By key.
-    links: Vec<Link>,
-    /// The receives that ignore some bits, by serial.
-    masked: BTreeMap<u64, (Key, Wanted)>,
+    older: Index,
+    younger: VecDeque<(Key, Wanted)>,
 }
 
 impl Backlog {
@@ -60,6 +63,47 @@ impl Backlog {
             self.since = wanted.serial;
         }
         self.len += 1;
+        self.younger.push_back((key, wanted));
+    }
+
+    /// Takes out the oldest receive that a message matches.
+    pub fn take(&mut self, tag: u64) -> Option<Key> {
+        let key = self.older.take(tag).or_else(|| {
+            while let Some((key, wanted)) = self.younger.pop_front() {
+                if wanted.matches(tag) {
+                    return Some(key);
+                }
+                self.older.add(key, wanted);
+            }
+            None
+        })?;
+        self.len -= 1;
+        Some(key)
+    }
+
+    /// Takes a receive out, and returns whether it was here.
+    pub fn remove(&mut self, key: Key, tag: u64, mask: u64) -> bool {
+        for (key, wanted) in self.younger.drain(..) {
+            self.older.add(key, wanted);
+        }
+        let found = self.older.remove(key, tag, mask);
+        self.len -= usize::from(found);
+        found
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    /// The oldest receive for each exact tag. The others follow it in a ring of `links`.
+    exact: HashMap<u64, Key>,
+    /// By key.
+    links: Vec<Link>,
+    /// The receives that ignore some bits, by serial.
+    masked: BTreeMap<u64, (Key, Wanted)>,
+}
+
+impl Index {
+    fn add(&mut self, key: Key, wanted: Wanted) {
         if self.links.len() <= key as usize {
             self.links.resize(key as usize + 1, Link::default());
         }
@@ -81,28 +125,22 @@ impl Backlog {
         };
     }
 
-    /// Takes out the oldest receive that a message matches.
-    pub fn take(&mut self, tag: u64) -> Option<Key> {
-        if self.is_empty() {
-            return None;
-        }
+    fn take(&mut self, tag: u64) -> Option<Key> {
         let exact = self.exact.get(&tag).copied();
         let before = exact.map_or(u64::MAX, |key| self.links[key as usize].serial);
         let mut older = self.masked.range(..before).map(|(_, entry)| *entry);
-        let (key, mask) = match older.find(|(_, wanted)| (wanted.tag ^ tag) & wanted.mask == 0) {
+        let (key, mask) = match older.find(|(_, wanted)| wanted.matches(tag)) {
             Some((key, wanted)) => (key, wanted.mask),
             None => (exact?, u64::MAX),
         };
         self.remove(key, tag, mask).then_some(key)
     }
 
-    /// Takes a receive out, and returns whether it was here.
-    pub fn remove(&mut self, key: Key, tag: u64, mask: u64) -> bool {
+    fn remove(&mut self, key: Key, tag: u64, mask: u64) -> bool {
         let Some(link) = self.links.get_mut(key as usize).filter(|link| link.waiting) else {
             return false;
         };
         let link = std::mem::take(link);
-        self.len -= 1;
         if mask != u64::MAX {
             self.masked.remove(&link.serial);
         } else if link.next == key {

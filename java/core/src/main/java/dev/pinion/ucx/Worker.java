@@ -209,9 +209,14 @@ public final class Worker implements AutoCloseable {
   }
 
   private Optional<long[]> probe(Tag tag, TagMask mask, boolean reserve) {
-    return loop.call(
-        handle ->
-            Optional.ofNullable(NativeWorker.tagProbe(handle, tag.value(), mask.value(), reserve)));
+    loop.enter();
+    try {
+      loop.checkOpen();
+      return Optional.ofNullable(
+          NativeWorker.tagProbe(loop.handle, tag.value(), mask.value(), reserve));
+    } finally {
+      loop.leaveQuietly();
+    }
   }
 
   private static TagInfo describe(long[] found) {
