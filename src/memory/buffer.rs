@@ -138,8 +138,12 @@ fn close_on_device(buffer: Ref<Buffer>) -> Result<()> {
         return Ok(());
     };
     let mut result = lease.uncharge(buffer.address, buffer.length);
-    // To the user, the default stream is one object: this thread's work on it counts as well.
-    if lease.stream().reach() != Reach::Direct {
+    if lease.is_imported() {
+        // Its owner may reuse the memory as soon as this returns.
+        result = result.and(holds::release_all(lease.stream().device()));
+        drop(buffer);
+    } else if lease.stream().reach() != Reach::Direct {
+        // To the user, the default stream is one object: this thread's work on it counts as well.
         let (own, bytes) = (Stream::per_thread(lease.stream().device())?, buffer.length);
         result = result.and(holds::keep_batched(&own, buffer, bytes));
     } else {

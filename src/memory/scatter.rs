@@ -4,7 +4,7 @@
 
 use super::host::{internal, pageable};
 use super::raw_use::RawUse;
-use super::span::known_range;
+use super::span::known_in_context;
 use super::{buffer, streams};
 use crate::cuda::{self, Piece, Stream, holds};
 use crate::handle::Handle;
@@ -68,7 +68,7 @@ fn check_ranges(ranges: &[(Range<usize>, bool)]) -> Result<bool> {
     let (mut checked_to, mut visible) = (0, true);
     for (range, _) in ranges {
         if range.end > checked_to {
-            match known_range(range.start, range.len()) {
+            match known_in_context(range.start, range.len()) {
                 Ok(known) => {
                     (checked_to, visible) = (known.range.end, visible && known.kernel_visible)
                 }

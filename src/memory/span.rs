@@ -70,12 +70,18 @@ impl Span {
     /// Fails for a file that is mapped read-only, or that its disk has no room for.
     #[inline]
     pub fn writable(&self) -> Result<()> {
+        self.writable_part(0, self.length)
+    }
+
+    /// Like [`writable`](Self::writable), for a range that lies inside it.
+    #[inline]
+    pub fn writable_part(&self, offset: usize, length: usize) -> Result<()> {
         match self.buffer.owner() {
             Owner::File(file) if !file.writable => Err(Error::argument(
                 "the buffer is a file that is mapped read-only",
             )),
-            Owner::File(_) if self.length > 0 => {
-                MappedFile::populate(self.address, self.length, true)
+            Owner::File(_) if length > 0 => {
+                MappedFile::populate(self.address + offset, length, true)
             }
             _ => Ok(()),
         }
@@ -126,6 +132,11 @@ fn out_of_bounds(offset: usize, length: usize, size: usize) -> Error {
 /// The CUDA allocation that holds all of a range that the user gave by address.
 pub(super) fn known_range(address: usize, length: usize) -> Result<cuda::memory::Known> {
     cuda::bind()?;
+    known_in_context(address, length)
+}
+
+/// Like [`known_range`], as the current context sees it.
+pub(super) fn known_in_context(address: usize, length: usize) -> Result<cuda::memory::Known> {
     let known = cuda::memory::identify(address)?;
     known
         .filter(|known| length <= known.range.end.saturating_sub(address))

@@ -173,9 +173,9 @@ impl Store for Carved {
         if self.frees.load(Relaxed) < FREES_BEFORE_CACHING {
             self.frees.fetch_add(1, Relaxed);
         }
-        let event = Event::after_pending(stream)?;
+        // Recorded under the lock, so that a queue's last event is its latest.
         let mut state = self.state.lock();
-        match event {
+        match Event::after_pending(stream)? {
             Some(event) => state
                 .cooling
                 .entry(stream.id())

@@ -50,13 +50,15 @@ pub fn allocate(size: usize, stream: Arc<Stream>) -> Result<Handle> {
     } else {
         cuda::memory::allocate(stream.device(), size, false)?
     };
-    Ok(own(address, size, stream))
+    Ok(own(address, size, stream, false))
 }
 
 /// Takes over a whole driver allocation.
 pub fn take_over(address: usize, size: usize, stream: Arc<Stream>) -> Result<Handle> {
+    let mut is_pooled = false;
     if address != 0 || size != 0 {
         let known = known_range(address, size)?;
+        is_pooled = known.pool != 0;
         let ours = |buffer: Ref<Buffer>| {
             buffer.address() == address && matches!(buffer.owner(), Owner::Device(_))
         };
@@ -71,17 +73,23 @@ pub fn take_over(address: usize, size: usize, stream: Arc<Stream>) -> Result<Han
             )));
         }
     }
-    Ok(own(address, size, stream))
+    Ok(own(address, size, stream, is_pooled))
 }
 
-fn own(address: usize, size: usize, stream: Arc<Stream>) -> Handle {
+fn own(address: usize, size: usize, stream: Arc<Stream>, is_pooled: bool) -> Handle {
     let device = stream.device();
     let free = move || {
         if address == 0 {
             Ok(())
         } else {
-            cuda::memory::free(device, address)
+            // The driver's free waits for pending work, except on a pool's memory.
+            let idle = if is_pooled {
+                device.synchronize()
+            } else {
+                Ok(())
+            };
+            idle.and(cuda::memory::free(device, address))
         }
     };
-    super::adopt(address, size, stream, free)
+    super::adopt(address, size, stream, free, false)
 }

@@ -35,6 +35,7 @@ pub struct Tap {
     stream: Arc<Stream>,
     /// Only to explain a failure; the lane keeps the resource alive.
     resource: Option<Arc<dyn Resource>>,
+    is_imported: bool,
 }
 
 /// A buffer's claim on a block.
@@ -48,6 +49,11 @@ pub struct Lease {
 impl Lease {
     pub fn stream(&self) -> &Arc<Stream> {
         &self.tap.stream
+    }
+
+    /// Whether the memory is another process's.
+    pub fn is_imported(&self) -> bool {
+        self.tap.is_imported
     }
 
     /// Whether it counts against a resource, unlike adopted memory.
@@ -106,6 +112,7 @@ impl Opened {
                 lane,
                 stream: stream.clone(),
                 resource,
+                is_imported: false,
             })
         };
         if stream.is_retired() {
@@ -318,11 +325,13 @@ pub fn adopt(
     size: usize,
     stream: Arc<Stream>,
     free: impl Fn() -> Result<()> + Clone + Send + Sync + 'static,
+    is_imported: bool,
 ) -> Handle {
     let tap = Arc::new(Tap {
         lane: Arc::new(Adopted(free)),
         stream,
         resource: None,
+        is_imported,
     });
     tap.into_buffer(
         Block {

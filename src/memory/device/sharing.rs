@@ -53,7 +53,7 @@ pub fn import_buffer(pool: Arc<AsyncPool>, bytes: &[u8], stream: Arc<Stream>) ->
     if let Err(cause) = known_range(start, offset.saturating_add(length)) {
         return free().and(Err(cause));
     }
-    Ok(super::adopt(start + offset, length, stream, free))
+    Ok(super::adopt(start + offset, length, stream, free, true))
 }
 
 /// A Unix socket on which a descriptor waits for a process of the same user. It removes its file.

@@ -91,17 +91,24 @@ fn own_pool() -> Option<&'static PinnedPool> {
     Some(pool)
 }
 
-/// A pinned buffer, or `None` if neither pool has room.
-pub fn try_allocate(size: usize) -> Option<Handle> {
+fn from_pools(size: usize, fits: impl Fn(&PinnedPool) -> bool) -> Option<Handle> {
     let shared = SHARED.read().clone();
     shared
+        .filter(|pool| fits(pool))
         .and_then(|pool| pool.try_allocate(size))
         .or_else(|| own_pool()?.try_allocate(size))
 }
 
+/// A pinned buffer that a GPU in use can reach, or `None` if no pool has room for one.
+pub fn try_allocate(size: usize) -> Option<Handle> {
+    from_pools(size, |pool| {
+        !cuda::started() || pool.region().is_cuda_pinned()
+    })
+}
+
 /// A buffer for a received message: pinned if there is room, else pageable.
 pub fn allocate_message(size: usize) -> Result<Handle> {
-    try_allocate(size).map_or_else(|| pageable::allocate(size), Ok)
+    from_pools(size, |_| true).map_or_else(|| pageable::allocate(size), Ok)
 }
 
 /// Pinned memory for a caller that keeps only the address: from the pools if there is room, else

@@ -228,7 +228,7 @@ public class CudaAsyncMemoryPool extends NativeResource {
 
   /**
    * Returns a buffer on the memory that another process exported from this pool. Closing it waits
-   * for the work on {@code stream}.
+   * for all work on the device, after which the exporter may close its own.
    *
    * @throws IllegalArgumentException if the bytes are damaged
    */

@@ -27,7 +27,7 @@ public interface RmmEventHandler {
   /** Runs after each allocation, in debug mode only. */
   default void onAllocated(long size) {}
 
-  /** Runs after each free, in debug mode only. */
+  /** Runs at each close, before the memory can be reused, in debug mode only. */
   default void onDeallocated(long size) {}
 
   /** Returns the totals to report on the way up, or null. It is read once. */
@@ -39,6 +39,9 @@ public interface RmmEventHandler {
   /** Runs once for an allocation that reaches or passes any thresholds, with the new total. */
   void onAllocThreshold(long totalAllocSize);
 
-  /** Runs once for a free that falls below any thresholds, with the new total. */
+  /**
+   * Runs once for a close that falls below any thresholds, with the new total. The memory can be
+   * reused only after this has returned.
+   */
   void onDeallocThreshold(long totalAllocSize);
 }
