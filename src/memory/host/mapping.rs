@@ -64,8 +64,17 @@ pub unsafe fn advise(address: usize, size: usize, advice: i32) -> io::Result<()>
 
 /// Maps `size` bytes of untouched memory for good, aligned to a huge page.
 pub fn reserve(size: usize) -> Result<usize> {
+    reserve_for(size, Purpose::Memory)
+}
+
+fn reserve_for(size: usize, purpose: Purpose) -> Result<usize> {
+    // A file's range needs no memory behind it, and may be larger than all there is.
+    let flags = match purpose {
+        Purpose::Memory => ANONYMOUS,
+        _ => ANONYMOUS | libc::MAP_NORESERVE,
+    };
     // SAFETY: the kernel picks a free range.
-    let mapped = unsafe { map(0, size + HUGE_PAGE, READ_WRITE, ANONYMOUS, (-1, 0)) };
+    let mapped = unsafe { map(0, size + HUGE_PAGE, READ_WRITE, flags, (-1, 0)) };
     let refused = |cause| Error::out_of_memory(format!("cannot map {size} bytes: {cause}"));
     Ok(mapped.map_err(refused)?.next_multiple_of(HUGE_PAGE))
 }
@@ -86,7 +95,7 @@ impl Mapping {
             if let Some(block) = spare.allocate(units) {
                 return Ok(Self(block, purpose));
             }
-            spare.add(reserve(units as usize * UNIT)?, units);
+            spare.add(reserve_for(units as usize * UNIT, purpose)?, units);
         }
     }
 

@@ -17,6 +17,7 @@ import java.io.ByteArrayInputStream;
 import java.io.EOFException;
 import java.io.File;
 import java.io.IOException;
+import java.io.RandomAccessFile;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.ReadOnlyBufferException;
@@ -217,6 +218,21 @@ class HostMemoryBufferTest {
     assertThrows(
         UnsupportedOperationException.class,
         () -> HostMemoryBuffer.mapFile(file, MapMode.PRIVATE, 0, 1));
+  }
+
+  @Test
+  void aFileMayBeLargerThanMemory(@TempDir Path folder) throws IOException {
+    File file = folder.resolve("sparse").toFile();
+    long size = 900 * GIB;
+    try (RandomAccessFile sparse = new RandomAccessFile(file, "rw")) {
+      sparse.seek(size - 1);
+      sparse.write(7);
+    }
+    for (MapMode mode : List.of(MapMode.READ_ONLY, MapMode.READ_WRITE)) {
+      try (HostMemoryBuffer mapped = HostMemoryBuffer.mapFile(file, mode, 0, size)) {
+        assertEquals(7, mapped.getByte(size - 1));
+      }
+    }
   }
 
   @Test
