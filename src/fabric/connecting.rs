@@ -4,13 +4,16 @@
 //! connects or accepts. So once either side is connected, both have theirs in place. A server holds
 //! no request that it is not waiting for: it says why not, and the client tries again.
 
-use super::closing::Watch;
+use super::credit::TOKEN_BITS;
 use super::domain;
+use super::flow::{self, Flow};
 use super::hello::{Hello, Refusal, Window};
 use super::info::Info;
 use super::library::{describe, error};
 use super::node::{Id, Link, Node, State};
 use super::sys::*;
+use super::watch::Watch;
+use super::work::Target;
 use crate::transport::Key;
 use crate::{Error, Result};
 use std::time::{Duration, Instant};
@@ -35,9 +38,15 @@ pub(super) struct Attempts {
     serial: u64,
 }
 
+impl Link {
+    fn greeted(&mut self, hello: &Hello) {
+        (self.peer, self.peer_token) = (hello.window, hello.token & TOKEN_BITS);
+    }
+}
+
 impl Node {
     /// Makes a link that takes receives. Its hello will offer `region`, which leaves it good for
-    /// nothing else, or else the scratch memory that probes and fences need.
+    /// nothing else, or else the scratch memory that notes and fences need.
     pub fn create_link(
         &mut self,
         member: u32,
@@ -72,8 +81,10 @@ impl Node {
                 last_failure: None,
                 serial: self.serial,
             },
-            watch: Watch::new(),
+            watch: Watch::default(),
+            flow: (self.domain.is_on_sockets && region.is_none()).then(Flow::default),
             peer: Window::default(),
+            peer_token: 0,
             is_exchange: region.is_some(),
             sending: 0,
             receiving: 0,
@@ -117,7 +128,7 @@ impl Node {
             Ok(found) => found,
             Err(refusal) => return self.domain.reject(request, &refusal.encode()),
         };
-        self.links[id].peer = hello.window;
+        self.links[id].greeted(&hello);
         match self.domain.endpoint(&request) {
             Ok(endpoint) => self.attempt(id, endpoint, domain::accept),
             // The provider may have taken the request or not, so it is not safe to reject.
@@ -158,14 +169,22 @@ impl Node {
             from: self.id,
             to: link.member,
             channel,
+            token: flow::token(id),
             window: offer,
         };
         let receives = link.attempts.receives.clone();
-        let greeted = receives
-            .into_iter()
-            .try_for_each(|key| self.post_again(endpoint.raw(), key))
-            .and_then(|()| greet(&endpoint, &hello.encode()));
-        self.links[id].endpoint = Some(endpoint);
+        if let Some(flow) = &mut link.flow {
+            *flow = Flow::default();
+        }
+        link.endpoint = Some(endpoint);
+        let post = |key| {
+            let work = self.work(key);
+            self.post_late(key, work, Target::default())
+        };
+        let greeted = match (receives.into_iter().all(post), &self.links[id].endpoint) {
+            (true, Some(endpoint)) => greet(endpoint, &hello.encode()),
+            _ => Err(error(FI_EAGAIN, "cannot post the first receives")),
+        };
         if let Err(cause) = greeted {
             self.fault(id, cause);
         }
@@ -178,7 +197,7 @@ impl Node {
         }
         if !link.attempts.is_server {
             match Hello::decode(data) {
-                Some(hello) if hello.from == link.member => link.peer = hello.window,
+                Some(hello) if hello.from == link.member => link.greeted(&hello),
                 _ => return self.give_up(id, "what listens there is not a Pinion fabric".into()),
             }
         }
@@ -190,6 +209,7 @@ impl Node {
             self.events
                 .done(key, [link.peer.base, link.peer.size, link.peer.key]);
         }
+        self.review(id);
     }
 
     /// A message can overtake the event that says that the server is connected.

@@ -19,7 +19,7 @@ const COMPLETIONS: usize = 1 << 16;
 /// The most private data that any provider delivers with a connection event.
 const EVENT_DATA: usize = 256;
 
-/// A link's own probe and fence each take a place in its send queue.
+/// A link's own note and fence each take a place in its send queue.
 const RESERVED_SENDS: usize = 2;
 
 pub const AGAIN: isize = -(FI_EAGAIN as isize);
@@ -65,6 +65,7 @@ pub struct Domain {
     info: Info,
     key_mask: u64,
     pub limits: Limits,
+    pub is_on_sockets: bool,
     /// Where the listener listens.
     pub address: SocketAddr,
     /// What to sleep on for connection events and, unless it has a set, for completions.
@@ -129,6 +130,7 @@ impl Domain {
                     message_bytes: (*entry.ep_attr).max_msg_size,
                 },
                 key_mask: u64::MAX >> (64 - 8 * (*entry.domain_attr).mr_key_size.clamp(1, 8)),
+                is_on_sockets: info.is_on_sockets(),
                 listener: Some(listener),
                 completions,
                 domain,
@@ -179,7 +181,10 @@ impl Domain {
                 0
             };
             Ok(Registration {
-                descriptor: (*region.raw()).mem_desc,
+                descriptor: match self.is_on_sockets {
+                    true => null_mut(),
+                    false => (*region.raw()).mem_desc,
+                },
                 window: Window {
                     base,
                     size: size as u64,
@@ -236,6 +241,9 @@ impl Domain {
         loop {
             // SAFETY: the queue is open, and `Entry` is an `fi_eq_cm_entry` with room for its data.
             let read = unsafe {
+                // When a handshake's socket ends, the socket providers report whatever `errno`
+                // holds. An old `EAGAIN` would have them wait on that socket for ever.
+                *libc::__errno_location() = 0;
                 call!(
                     self.notices.raw(),
                     ops.read(&mut event, (&raw mut entry).cast(), size_of::<Entry>(), 0)

@@ -1,7 +1,7 @@
 //! What two members tell each other, as the private data of a connection request and its answer.
 
 /// Marks Pinion's protocol and its version.
-const MAGIC: [u8; 4] = *b"PNF1";
+const MAGIC: [u8; 4] = *b"PNF2";
 
 /// Registered memory, as a peer names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,29 +18,32 @@ pub struct Hello {
     pub from: u32,
     pub to: u32,
     pub channel: u32,
+    /// What names the sender's end of the link in notes.
+    pub token: u32,
     pub window: Window,
 }
 
 impl Hello {
     /// Under the 55 bytes that verbs has room for.
-    const BYTES: usize = 40;
+    const BYTES: usize = 44;
 
     pub fn encode(&self) -> Vec<u8> {
         let Window { base, size, key } = self.window;
-        let words = [self.from, self.to, self.channel].map(u32::to_le_bytes);
+        let words = [self.from, self.to, self.channel, self.token].map(u32::to_le_bytes);
         let longs = [base, size, key].map(u64::to_le_bytes);
         [&MAGIC, words.as_flattened(), longs.as_flattened()].concat()
     }
 
     /// Ignores what follows, since a provider may pad the data.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (words, longs) = bytes.get(..Self::BYTES)?.strip_prefix(&MAGIC)?.split_at(12);
+        let (words, longs) = bytes.get(..Self::BYTES)?.strip_prefix(&MAGIC)?.split_at(16);
         let word = |index: usize| u32::from_le_bytes(words.as_chunks().0[index]);
         let long = |index: usize| u64::from_le_bytes(longs.as_chunks().0[index]);
         Some(Self {
             from: word(0),
             to: word(1),
             channel: word(2),
+            token: word(3),
             window: Window {
                 base: long(0),
                 size: long(1),
@@ -91,9 +94,9 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
 
         #[test]
-        fn a_hello_survives_padding_but_not_a_cut(ids: [u32; 3], longs: [u64; 3], length in 0..64usize) {
-            let ([from, to, channel], [base, size, key]) = (ids, longs);
-            let hello = Hello { from, to, channel, window: Window { base, size, key } };
+        fn a_hello_survives_padding_but_not_a_cut(ids: [u32; 4], longs: [u64; 3], length in 0..64usize) {
+            let ([from, to, channel, token], [base, size, key]) = (ids, longs);
+            let hello = Hello { from, to, channel, token, window: Window { base, size, key } };
             let mut bytes = hello.encode();
             bytes.resize(length, 0);
             prop_assert_eq!(Hello::decode(&bytes), (length >= Hello::BYTES).then_some(hello));

@@ -62,6 +62,12 @@ impl Info {
         mode == MR_BASIC || mode & FI_MR_VIRT_ADDR != 0
     }
 
+    /// Whether each endpoint is one TCP socket. Such a provider carries 64 bits of data with a send
+    /// or a write, and needs no registration of local memory.
+    pub fn is_on_sockets(&self) -> bool {
+        matches!(&*self.names().0, "tcp" | "net")
+    }
+
     /// Whether the provider watches its sockets in the way that its completion queue is waited on.
     /// With epoll, every packet then pays for a wake-up. From 1.18, `tcp` uses epoll regardless.
     pub fn is_faster_with_poll(&self) -> bool {

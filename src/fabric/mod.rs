@@ -5,7 +5,9 @@
 
 mod closing;
 mod connecting;
+mod credit;
 mod domain;
+mod flow;
 mod hello;
 mod info;
 mod library;
@@ -13,7 +15,9 @@ mod node;
 mod region;
 mod resting;
 mod shield;
+mod socket;
 mod sys;
+mod watch;
 mod work;
 
 pub use domain::Limits;

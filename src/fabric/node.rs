@@ -1,14 +1,15 @@
 //! A member of a fabric: its state, and the pass that drives it.
 
-use super::closing::Watch;
 use super::connecting::Attempts;
 use super::domain::{Domain, Limits, Notice};
+use super::flow::Flow;
 use super::hello::Window;
 use super::info::Request;
 use super::library::error;
 use super::region::{Region, Scratch};
 use super::resting::Resting;
 use super::sys::*;
+use super::watch::Watch;
 use super::work::Work;
 pub use crate::transport::Id;
 use crate::transport::{Driver, Events, Key, RequestTable, Rest};
@@ -46,9 +47,12 @@ pub(super) struct Link {
     pub state: State,
     pub attempts: Attempts,
     pub watch: Watch,
+    /// Present on a socket provider, unless the link is for an exchange.
+    pub flow: Option<Flow>,
     /// What the peer's hello offered.
     pub peer: Window,
-    /// Whether the hellos offer users' regions, which no probe or fence may touch.
+    pub peer_token: u32,
+    /// Whether the hellos offer users' regions, which no fence may touch.
     pub is_exchange: bool,
     /// The user's pending sends, writes and reads.
     pub sending: usize,
@@ -81,6 +85,9 @@ pub struct Node {
     pub(super) faulty: bool,
     /// Whether the provider was given something after the last pass.
     pub(super) unpolled: bool,
+    /// The links that the next pass attends to.
+    pub(super) listed: Vec<Id>,
+    pub(super) looked_at: Instant,
     passes_left: u32,
     resting: Resting,
 }
@@ -106,6 +113,8 @@ impl Node {
             shaking_hands: false,
             faulty: false,
             unpolled: false,
+            listed: Vec::new(),
+            looked_at: Instant::now(),
             passes_left: 0,
             resting: Resting::default(),
         })
@@ -214,9 +223,10 @@ impl Node {
                 .is_some_and(|link| link.state == State::Waiting)
             {
                 self.dial(link);
-            } else if self.links.contains_key(link) {
-                self.tend(link, now);
             }
+        }
+        if self.next_look().is_some_and(|due| due <= now) {
+            self.look(now);
         }
         self.shaking_hands = self
             .links
@@ -243,16 +253,16 @@ impl Node {
 }
 
 impl Link {
-    /// When the link next needs attention that no event will prompt.
+    /// When the link next calls its peer or gives up.
     fn due(&self) -> Option<Instant> {
-        let own = match self.state {
-            State::Waiting => self.attempts.next,
-            State::Open => self.watch.due(self.sending > 0),
-            // Its fence may have found the provider full.
-            State::Closing => self.watch.due(true),
-            State::New | State::Handshake => None,
-        };
-        own.into_iter().chain(self.deadline).min()
+        let call = self.attempts.next.filter(|_| self.state == State::Waiting);
+        call.into_iter().chain(self.deadline).min()
+    }
+
+    /// Whether it has been connected.
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, State::Open | State::Closing)
     }
 
     pub fn lost(&self) -> Error {
@@ -271,6 +281,10 @@ impl Driver for Node {
             advanced = self.round();
         }
         self.passes_left -= 1;
+        while let Some(link) = self.listed.pop() {
+            self.attend(link);
+            advanced = true;
+        }
         self.unpolled = false;
         advanced |= self.read_completions();
         if self.faulty {
@@ -287,10 +301,15 @@ impl Driver for Node {
 
     fn arm(&mut self) -> Rest {
         self.passes_left = 0;
-        if self.unpolled || self.faulty {
+        if self.unpolled || self.faulty || !self.listed.is_empty() {
             return Rest::Busy;
         }
-        let due = self.links.values().filter_map(Link::due).min();
+        let due = self
+            .links
+            .values()
+            .filter_map(Link::due)
+            .chain(self.next_look())
+            .min();
         let timer: Option<Duration> = due.map(|due| due.saturating_duration_since(Instant::now()));
         let armed = self.domain.may_sleep();
         self.resting.plan(armed, self.domain.interests(), timer)

@@ -2,23 +2,27 @@
 
 use super::domain::{Domain, Registration};
 use super::hello::Window;
-use super::node::{Id, Node, State};
+use super::node::{Id, Node};
+use super::watch::Retired;
 use crate::memory::Span;
 use crate::{Error, Kind, Result};
+use std::ffi::c_void;
 use std::sync::atomic::AtomicU64;
+use std::time::Instant;
 
 /// The registration is dropped before the memory.
 pub(super) struct Region {
-    pub registration: Registration,
-    pub memory: Span,
+    /// Outlasts the close only where pending work needs it.
+    registration: Option<Registration>,
+    memory: Span,
     /// Pending work that uses the memory.
     pub users: usize,
-    /// Whether a peer may have the key.
-    shared: bool,
+    /// Since when a peer may have the key.
+    shared_at: Option<Instant>,
     closed: bool,
 }
 
-/// A word that probes write and fences read. Its value means nothing.
+/// A word that notes write and fences read. Its value means nothing.
 pub(super) struct Scratch {
     pub registration: Registration,
     pub word: Box<AtomicU64>,
@@ -35,19 +39,30 @@ impl Scratch {
 }
 
 impl Region {
-    /// The address of a range.
+    /// The address of a range, and the descriptor that goes with it.
     #[inline]
-    pub fn locate(&self, offset: usize, length: usize) -> Result<usize> {
+    pub fn locate(
+        &self,
+        offset: usize,
+        length: usize,
+        to_write: bool,
+    ) -> Result<(usize, *mut c_void)> {
         let size = self.memory.len();
-        if self.closed {
-            Err(closed())
-        } else if offset > size || length > size - offset {
+        let registration = self.open()?;
+        if offset > size || length > size - offset {
             let message =
                 format!("{length} bytes at offset {offset} are outside a region of {size} bytes");
-            Err(Error::new(Kind::OutOfBounds, message))
-        } else {
-            Ok(self.memory.address() + offset)
+            return Err(Error::new(Kind::OutOfBounds, message));
         }
+        if to_write {
+            self.memory.writable_part(offset, length)?;
+        }
+        Ok((self.memory.address() + offset, registration.descriptor))
+    }
+
+    #[inline]
+    fn open(&self) -> Result<&Registration> {
+        (self.registration.as_ref().filter(|_| !self.closed)).ok_or_else(closed)
     }
 }
 
@@ -58,36 +73,40 @@ impl Node {
                 "a region needs at least one byte of host memory",
             ));
         }
-        let writable = memory.writable().is_ok();
+        let writable = memory.writable_part(0, 0).is_ok();
+        if writable {
+            // A peer may write anywhere, so a file needs its room on the disk now.
+            memory.writable()?;
+        }
         // SAFETY: the span is kept until no work uses it and every link has been fenced.
         let registration = unsafe {
             self.domain
                 .register(memory.address(), memory.len(), writable)
         }?;
         Ok(self.regions.insert(Region {
-            registration,
+            registration: Some(registration),
             memory,
             users: 0,
-            shared: false,
+            shared_at: None,
             closed: false,
         }))
     }
 
     /// What a peer needs to write and read the region.
     pub fn share(&mut self, id: Id) -> Result<Window> {
-        let region = self
-            .regions
-            .get_mut(id)
-            .filter(|region| !region.closed)
-            .ok_or_else(closed)?;
-        region.shared = true;
-        Ok(region.registration.window)
+        let region = self.regions.get_mut(id).ok_or_else(closed)?;
+        let window = region.open()?.window;
+        region.shared_at.get_or_insert_with(Instant::now);
+        Ok(window)
     }
 
-    /// The registration ends when the work that uses it has.
+    /// The registration ends now or, on hardware, when the work that uses it has.
     pub fn close_region(&mut self, id: Id) {
         if let Some(region) = self.regions.get_mut(id) {
             region.closed = true;
+            if self.domain.is_on_sockets {
+                region.registration = None;
+            }
             self.retire_if_unused(id);
         }
     }
@@ -107,18 +126,23 @@ impl Node {
         let Some(Region {
             registration,
             memory,
-            shared,
+            shared_at,
             ..
         }) = self.regions.remove(id)
         else {
             return;
         };
         drop(registration);
-        for id in self.links_where(|link| shared && !link.is_exchange && link.endpoint.is_some()) {
-            self.links[id].watch.retired.push(memory.clone());
-            if self.links[id].state != State::Handshake {
-                self.advance(id);
-            }
+        let Some(shared_at) = shared_at else {
+            return;
+        };
+        let retired = Retired {
+            _memory: memory,
+            shared_at,
+        };
+        for id in self.links_where(|link| !link.is_exchange && link.endpoint.is_some()) {
+            self.links[id].watch.keep(retired.clone());
+            self.advance(id);
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Posts sends, receives, writes and reads, and reports their ends.
 
 use super::domain::{AGAIN, Batch};
+use super::flow::Held;
 use super::library::{check, describe, error};
-use super::node::{Id, Node, State};
+use super::node::{Id, Link, Node, State};
 use super::region;
 use super::sys::*;
 use crate::transport::{Context, Key};
@@ -22,7 +23,10 @@ pub enum Action {
     Receive,
     Write,
     Read,
-    Probe,
+    /// A receive for a message that has none.
+    Spare,
+    /// A write that carries only credit.
+    Note,
     Fence,
     /// A connect or a close, which the provider never sees as work.
     Wait,
@@ -31,7 +35,7 @@ pub enum Action {
 impl Action {
     /// Whether the node posted it for itself, and so reports nothing.
     pub(super) fn is_own(self) -> bool {
-        matches!(self, Self::Probe | Self::Fence)
+        matches!(self, Self::Spare | Self::Note | Self::Fence)
     }
 }
 
@@ -52,6 +56,16 @@ pub struct Post {
     pub inline: bool,
 }
 
+/// What the provider is told beside the local memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Target {
+    /// What the peer's completion carries.
+    data: u64,
+    address: u64,
+    key: u64,
+    flags: u32,
+}
+
 /// An entry of the request table.
 #[derive(Clone, Copy)]
 pub(super) struct Work {
@@ -59,8 +73,8 @@ pub(super) struct Work {
     pub action: Action,
     pub serial: u64,
     region: Option<Id>,
-    address: usize,
-    length: usize,
+    pub address: usize,
+    pub length: usize,
     descriptor: *mut c_void,
 }
 
@@ -83,31 +97,25 @@ impl Work {
     /// # Safety
     /// The endpoint must be open, and the memory and context must last until that completion.
     #[inline]
-    unsafe fn submit(
-        mut self,
-        endpoint: *mut fid_ep,
-        context: *mut Context,
-        argument: u64,
-        key: u64,
-        flags: u32,
-    ) -> isize {
+    unsafe fn submit(mut self, endpoint: *mut fid_ep, context: *mut Context, to: Target) -> isize {
         let piece = iovec {
             iov_base: self.address as _,
             iov_len: self.length,
         };
-        let flags = u64::from(flags | FI_COMPLETION);
+        let flags = u64::from(to.flags | FI_COMPLETION);
+        let with_data = flags | u64::from(FI_REMOTE_CQ_DATA);
         let message = fi_msg {
             msg_iov: &piece,
             desc: &mut self.descriptor,
             iov_count: usize::from(self.length > 0),
             addr: 0,
             context: context.cast(),
-            data: argument,
+            data: to.data,
         };
         let target = fi_rma_iov {
-            addr: argument,
+            addr: to.address,
             len: self.length,
-            key,
+            key: to.key,
         };
         let access = fi_msg_rma {
             msg_iov: message.msg_iov,
@@ -117,22 +125,51 @@ impl Work {
             rma_iov: &target,
             rma_iov_count: 1,
             context: message.context,
-            data: 0,
+            data: to.data,
         };
         // SAFETY: the caller vouches for what outlasts the call. Pinion does not claim
         // `FI_ASYNC_IOV`, so the provider copies the rest.
         unsafe {
             match self.action {
-                Action::Send => call!(
-                    endpoint,
-                    msg.sendmsg(&message, flags | u64::from(FI_REMOTE_CQ_DATA))
-                ),
-                Action::Receive => call!(endpoint, msg.recvmsg(&message, flags)),
-                Action::Write | Action::Probe => call!(endpoint, rma.writemsg(&access, flags)),
+                Action::Send => call!(endpoint, msg.sendmsg(&message, with_data)),
+                Action::Receive | Action::Spare => call!(endpoint, msg.recvmsg(&message, flags)),
+                Action::Write => call!(endpoint, rma.writemsg(&access, flags)),
+                Action::Note => call!(endpoint, rma.writemsg(&access, with_data)),
                 Action::Read | Action::Fence => call!(endpoint, rma.readmsg(&access, flags)),
                 Action::Wait => unreachable!("a wait is not posted"),
             }
         }
+    }
+}
+
+impl Link {
+    /// Hands work to the endpoint, if there is one, and counts it. False if the provider is full.
+    ///
+    /// # Safety
+    /// As for [`Work::submit`].
+    #[inline]
+    unsafe fn start(&mut self, work: Work, context: *mut Context, mut to: Target) -> Result<bool> {
+        let Some(endpoint) = &self.endpoint else {
+            return Ok(false);
+        };
+        if let (Some(flow), Action::Send) = (&self.flow, work.action) {
+            to.data |= flow.credit.stamp();
+        }
+        // SAFETY: the endpoint is open, and the caller vouches for the rest.
+        match unsafe { work.submit(endpoint.raw(), context, to) } {
+            AGAIN => return Ok(false),
+            result => check(
+                result as i32,
+                format_args!("cannot post to member {}", self.member),
+            )?,
+        }
+        self.watch.unconfirmed |= matches!(work.action, Action::Send | Action::Write);
+        match (&mut self.flow, work.action) {
+            (Some(flow), Action::Send) => flow.credit.sent_message(),
+            (Some(flow), Action::Receive) => flow.credit.offered += 1,
+            _ => {}
+        }
+        Ok(true)
     }
 }
 
@@ -150,11 +187,10 @@ impl Node {
         match post.region {
             Some(region) => {
                 let found = self.regions.get(region).ok_or_else(region::closed)?;
-                work.address = found.locate(post.offset, post.length)?;
-                (work.region, work.descriptor) = (Some(region), found.registration.descriptor);
-                if matches!(post.action, Action::Receive | Action::Read) {
-                    found.memory.writable()?;
-                }
+                let to_write = matches!(post.action, Action::Receive | Action::Read);
+                (work.address, work.descriptor) =
+                    found.locate(post.offset, post.length, to_write)?;
+                work.region = Some(region);
             }
             None => work.length = 0,
         }
@@ -174,80 +210,115 @@ impl Node {
         if link.state == State::Closing || !(receives || link.state == State::Open) {
             return Err(unready(link.state));
         }
-        let (pending, room) = match receives {
-            true => (&mut link.receiving, limits.receives),
-            false => (&mut link.sending, limits.sends),
-        };
         // The socket providers would queue sends without bound.
-        if *pending >= room {
+        let is_full = match receives {
+            true => link.receiving >= limits.receives,
+            false => link.sending >= limits.sends,
+        };
+        if is_full {
             return Ok(None);
         }
-        if let Some(endpoint) = &link.endpoint {
-            let flags = if post.signaled {
-                FI_DELIVERY_COMPLETE
+        let landing = if post.signaled {
+            FI_DELIVERY_COMPLETE
+        } else {
+            0
+        };
+        let target = Target {
+            data: if post.action == Action::Send {
+                post.argument
             } else {
                 0
-            } | if post.inline { FI_INJECT } else { 0 };
-            let context = self.table.next_context();
-            // SAFETY: the table keeps the context, and the region its memory, until the work ends.
-            match unsafe { work.submit(endpoint.raw(), context, post.argument, post.key, flags) } {
-                0 => {}
-                AGAIN => return Ok(None),
-                result => check(
-                    result as i32,
-                    format_args!("cannot post to member {}", link.member),
-                )?,
-            }
+            },
+            address: post.argument,
+            key: post.key,
+            flags: landing | if post.inline { FI_INJECT } else { 0 },
+        };
+        let is_delayed = link.flow.as_ref().is_some_and(|flow| flow.delays(&work));
+        // SAFETY: the table keeps the context, and the region its memory, until the work ends.
+        if !is_delayed
+            && link.endpoint.is_some()
+            && !unsafe { link.start(work, self.table.next_context(), target) }?
+        {
+            return Ok(None);
         }
-        *pending += 1;
         let key = self.table.insert(work);
+        link.receiving += usize::from(receives);
+        link.sending += usize::from(!receives);
         if link.state != State::Open {
             link.attempts.receives.push(key);
         }
-        link.watch.unconfirmed |= matches!(post.action, Action::Send | Action::Write);
+        match link.flow.as_mut().filter(|_| is_delayed) {
+            Some(flow) if receives => flow.parked.push_back(key),
+            Some(flow) => {
+                let copy = (post.inline && work.length > 0).then(|| {
+                    // SAFETY: the range is inside an open region.
+                    unsafe { std::slice::from_raw_parts(work.address as *const u8, work.length) }
+                        .into()
+                });
+                flow.held.push_back(Held { key, target, copy });
+            }
+            None => {}
+        }
         if let Some(region) = work.region {
             self.regions[region].users += 1;
         }
         self.sending += usize::from(!receives);
         self.serial += 1;
         self.unpolled = true;
+        self.review(id);
         Ok(Some(key))
     }
 
-    /// Gives a receive to the endpoint of a new attempt to connect.
-    pub(super) fn post_again(&mut self, endpoint: *mut fid_ep, key: Key) -> Result<()> {
-        let work = *self
-            .table
-            .get_mut(key)
-            .expect("a link's receives are pending");
-        // SAFETY: the endpoint is new, and the last one has given up the context.
-        let result = unsafe { work.submit(endpoint, self.table.context(key), 0, 0, 0) };
-        check(result as i32, "cannot post the first receives")
+    pub(super) fn work(&mut self, key: Key) -> Work {
+        *self.table.get_mut(key).expect("waiting work is pending")
     }
 
-    /// Posts a probe or a fence, unless the provider has no room.
-    pub(super) fn post_own(&mut self, id: Id, action: Action) -> bool {
-        let link = &self.links[id];
-        let Some(endpoint) = &link.endpoint else {
-            return false;
-        };
+    /// Posts work that has waited in the table, and that no endpoint has. False if it must wait on.
+    pub(super) fn post_late(&mut self, key: Key, work: Work, target: Target) -> bool {
+        let context = self.table.context(key);
+        // SAFETY: as in `post`. The bytes of an inline write are needed only within the call.
+        unsafe { self.start_or_fault(work, context, target) }
+    }
+
+    /// Posts work of the node's own, unless the provider has no room.
+    ///
+    /// # Safety
+    /// The memory must last until the work or the endpoint has ended.
+    pub(super) unsafe fn post_own(&mut self, work: Work, target: Target) -> Option<Key> {
+        let context = self.table.next_context();
+        // SAFETY: the table keeps the context, and the caller vouches for the memory.
+        unsafe { self.start_or_fault(work, context, target) }.then(|| self.table.insert(work))
+    }
+
+    /// Posts a note or a fence, unless the provider has no room.
+    pub(super) fn post_on_scratch(&mut self, id: Id, action: Action, data: u64) -> bool {
         let work = Work {
             address: self.scratch.word.as_ptr() as usize,
             length: 1,
             descriptor: self.scratch.registration.descriptor,
             ..Work::bare(id, action)
         };
-        let context = self.table.next_context();
-        // SAFETY: the table keeps the context, and the scratch memory outlives every endpoint.
-        let result =
-            unsafe { work.submit(endpoint.raw(), context, link.peer.base, link.peer.key, 0) };
+        let peer = self.links[id].peer;
+        let target = Target {
+            data,
+            address: peer.base,
+            key: peer.key,
+            flags: 0,
+        };
+        // SAFETY: the scratch memory outlives every endpoint.
+        unsafe { self.post_own(work, target) }.is_some()
+    }
+
+    /// # Safety
+    /// As for [`Work::submit`].
+    unsafe fn start_or_fault(&mut self, work: Work, context: *mut Context, target: Target) -> bool {
         self.unpolled = true;
-        match result {
-            0 => drop(self.table.insert(work)),
-            AGAIN => {}
-            _ => self.fault(id, link.lost()),
-        }
-        result == 0
+        let link = &mut self.links[work.link];
+        // SAFETY: the caller vouches for it.
+        unsafe { link.start(work, context, target) }.unwrap_or_else(|_| {
+            self.fault(work.link, self.links[work.link].lost());
+            false
+        })
     }
 
     /// Takes one batch from the completion queue. False if it was empty.
@@ -269,44 +340,82 @@ impl Node {
 
     #[inline]
     fn succeeded(&mut self, entry: &fi_cq_data_entry) {
-        let Some((key, work)) =
-            key_of(entry.op_context).and_then(|key| Some((key, self.finish(key)?)))
-        else {
+        if entry.flags & u64::from(FI_REMOTE_WRITE) != 0 {
+            return self.note_arrived(entry.data);
+        }
+        let Some((key, work)) = self.work_of(entry.op_context) else {
             return;
         };
-        if work.action.is_own() {
-            return self.own_work_done(work.link, work.action);
+        let id = work.link;
+        let link = &mut self.links[id];
+        match work.action {
+            Action::Receive => {
+                link.watch.moved = true;
+                if let Some(flow) = &mut link.flow {
+                    flow.credit.hear(entry.data);
+                    flow.credit.fill(entry.len);
+                }
+                self.complete(key, entry.data as u32, entry.len);
+                self.review(id);
+            }
+            Action::Send | Action::Write | Action::Read => self.complete(key, 0, work.length),
+            own => {
+                self.finish(key);
+                match own {
+                    Action::Spare => self.spare_ended(id, Some((entry.data, entry.len))),
+                    Action::Note => self.note_sent(id),
+                    _ => self.links[id].watch.fence_returned(),
+                }
+                return self.advance(id);
+            }
         }
-        let (immediate, length) = match work.action {
-            Action::Receive => (entry.data, entry.len),
-            _ => (0, work.length),
-        };
-        self.events.done(key, [immediate, length as u64, 0]);
-        self.bulky = length >= BULKY_BYTES;
-        let link = &mut self.links[work.link];
-        link.watch.moved = true;
-        match link.state {
+        match self.links[id].state {
             State::Open => {}
-            State::Closing => self.advance(work.link),
-            _ => self.received_early(work.link, key),
+            State::Closing => self.advance(id),
+            _ => self.received_early(id, key),
+        }
+    }
+
+    /// Reports that a user's work has succeeded.
+    #[inline]
+    pub(super) fn complete(&mut self, key: Key, immediate: u32, length: usize) {
+        self.events.done(key, [immediate.into(), length as u64, 0]);
+        self.bulky = length >= BULKY_BYTES;
+        self.finish(key);
+    }
+
+    #[inline]
+    fn work_of(&mut self, context: *mut c_void) -> Option<(Key, Work)> {
+        // SAFETY: the provider returns null or a context of the table, which keeps them all. It
+        // writes to none but the scratch part.
+        let key = (!context.is_null()).then(|| unsafe { (*context.cast::<Context>()).key })?;
+        Some((key, *self.table.get_mut(key)?))
+    }
+
+    #[cold]
+    fn failed(&mut self, entry: &fi_cq_err_entry) {
+        let code = entry.err.unsigned_abs();
+        match self.work_of(entry.op_context) {
+            Some((key, work)) if work.action == Action::Spare && code == FI_ECANCELED => {
+                self.finish(key);
+                self.spare_ended(work.link, None);
+                self.advance(work.link);
+            }
+            Some((key, _)) => self.fail(key, code),
+            None => tracing::debug!(
+                "libfabric reported an error for no operation: {}",
+                describe(code)
+            ),
         }
     }
 
     /// As on hardware, any failure ends the link. Work that was only caught up in that stays in the
     /// table, to fail with the link's cause.
     #[cold]
-    fn failed(&mut self, entry: &fi_cq_err_entry) {
-        let code = entry.err.unsigned_abs();
-        let Some((key, work)) =
-            key_of(entry.op_context).and_then(|key| Some((key, *self.table.get_mut(key)?)))
-        else {
-            return tracing::debug!(
-                "libfabric reported an error for no operation: {}",
-                describe(code)
-            );
-        };
+    pub(super) fn fail(&mut self, key: Key, code: u32) {
+        let work = self.work(key);
         let link = &self.links[work.link];
-        if !matches!(link.state, State::Open | State::Closing) {
+        if !link.is_up() {
             return;
         }
         let lost = matches!(
@@ -352,7 +461,7 @@ impl Node {
                 link.sending -= 1;
                 self.sending -= 1;
             }
-            Action::Probe | Action::Fence | Action::Wait => {}
+            Action::Spare | Action::Note | Action::Fence | Action::Wait => {}
         }
         if let Some(region) = work.region {
             self.regions[region].users -= 1;
@@ -360,13 +469,6 @@ impl Node {
         }
         Some(work)
     }
-}
-
-#[inline]
-fn key_of(context: *mut c_void) -> Option<Key> {
-    // SAFETY: the provider returns null or a context of the table, which keeps them all. It writes
-    // to none but the scratch part.
-    (!context.is_null()).then(|| unsafe { (*context.cast::<Context>()).key })
 }
 
 #[cold]

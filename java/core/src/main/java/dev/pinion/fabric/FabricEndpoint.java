@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  * #close}. Any failed transfer ends the connection.
  *
  * <p>Messages fill the peer's receives in the order of posting. One that finds no receive waits for
- * it, and holds up all that follows in its direction, writes and the answers to reads included.
+ * it, and can hold up the sends, writes and reads that are posted after it.
  */
 public final class FabricEndpoint implements AutoCloseable {
   static final Duration CLOSE_TIMEOUT = Duration.ofSeconds(5);
@@ -278,8 +278,7 @@ public final class FabricEndpoint implements AutoCloseable {
    * timeout or an interrupt it ends it regardless. Work that is still pending then fails, as unused
    * receives always do. Closing again only waits for the first close.
    *
-   * <p>The peer's confirmation cannot pass a message of its own that has no receive here, so post a
-   * receive for each, credits too, before closing.
+   * <p>A message is taken when it has filled a receive, so the peer must post one for each.
    *
    * @return false if delivery is in doubt, because the time ran out or the connection was lost
    */

@@ -54,12 +54,13 @@ public final class MemoryRegion implements AutoCloseable {
   }
 
   /**
-   * Ends the registration, once the work that was posted on the region has ended. A peer's write or
-   * read that begins later fails and ends its connection. Closing again does nothing.
+   * Ends the registration; on {@code verbs}, once the work that was posted on the region has ended.
+   * A peer's write or read that begins later fails and ends its connection. Closing again does
+   * nothing.
    *
    * <p>If the region was shared, its memory is freed once every connected peer has answered. A
-   * stopped peer, or a message that waits for a receive, delays that until it moves on or its
-   * endpoint ends. A warning is logged after 5 seconds.
+   * stopped peer delays that until it moves on or its endpoint ends. A warning is logged after 5
+   * seconds.
    */
   @Override
   public void close() {

@@ -16,12 +16,12 @@ import dev.pinion.fabric.Journal.Disconnected;
 import dev.pinion.fabric.Journal.Done;
 import dev.pinion.fabric.Journal.Failed;
 import dev.pinion.testing.RequiresFabric;
+import dev.pinion.testing.Usage;
 import java.lang.management.ManagementFactory;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
-import java.nio.file.Files;
-import java.nio.file.Path;
+import java.net.Socket;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -30,7 +30,6 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -348,16 +347,25 @@ class FabricConnectionTest {
   @EnumSource
   void closedFabricsLeaveNoDescriptors(Provider provider) throws Exception {
     new Pair(provider).close();
-    long before = descriptors();
+    long before = Usage.now().descriptors();
     for (int i = 0; i < 8; i++) {
       new Pair(provider).close();
     }
-    assertTrue(descriptors() - before < 8);
+    assertTrue(Usage.now().descriptors() - before < 8);
   }
 
-  private static long descriptors() throws Exception {
-    try (Stream<Path> open = Files.list(Path.of("/proc/self/fd"))) {
-      return open.count();
+  @ParameterizedTest
+  @EnumSource
+  void aCallerThatHangsUpIsForgotten(Provider provider) throws Exception {
+    try (Fabric fabric = provider.open(0)) {
+      for (int i = 0; i < 8; i++) {
+        try (Socket caller =
+            new Socket(fabric.address().getAddress(), fabric.address().getPort())) {
+          caller.setSoTimeout((int) PATIENCE.toMillis());
+          caller.shutdownOutput();
+          assertEquals(-1, caller.getInputStream().read());
+        }
+      }
     }
   }
 

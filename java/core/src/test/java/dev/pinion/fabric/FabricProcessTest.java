@@ -80,8 +80,9 @@ class FabricProcessTest {
         assertEquals(at == 4096 ? 42 : 0, memory.buffer().getLong(8192 + at));
       }
 
-      // The peer takes this request, but the answer waits behind the message that has no receive.
+      // The answer passes the peer's message, which has no receive.
       blocked.postRead(memory, 0, 8, 7, remote, 0, behindAMessage.type);
+      assertEquals(new Done("read", 7, 0, 8), behindAMessage.next());
       endpoint.postRecv(memory, 0, 8, 3, journal.type);
       endpoint.postSend(memory, 0, memory.size(), 4, 0, journal.type);
       endpoint.postWrite(memory, 0, 8, 5, remote, 0, journal.type, false, false);
@@ -93,7 +94,6 @@ class FabricProcessTest {
         assertEquals(new Failed(workId, Reason.DISCONNECTED), journal.next());
       }
       assertEquals(new Disconnected(Reason.DISCONNECTED), journal.next());
-      assertEquals(new Failed(7, Reason.DISCONNECTED), behindAMessage.next());
       assertEquals(new Disconnected(Reason.DISCONNECTED), behindAMessage.next());
       assertTrue(System.nanoTime() - start < 5e9);
       assertFails(

@@ -5,6 +5,7 @@ import static dev.pinion.fabric.Pair.assertFails;
 import static dev.pinion.fabric.Pair.fill;
 import static dev.pinion.testing.Bytes.MIB;
 import static dev.pinion.testing.Checks.async;
+import static dev.pinion.testing.Checks.eventually;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -204,6 +205,7 @@ class FabricTransferTest {
         RemoteMemoryRegion claimed = new RemoteMemoryRegion(1, real.base(), 8192, real.key());
         long offset = closed ? 0 : 4096;
         if (closed) {
+          pair.toLeft.postRecv(target, 8, 8, 0, MessageType.IGNORED);
           target.close();
         }
         pair.toRight.postWrite(source, 0, 8, 7, claimed, offset, pair.atLeft.type, true, false);
@@ -219,29 +221,31 @@ class FabricTransferTest {
     try (Pair pair = new Pair(provider)) {
       long size = 64 * MIB;
       long before = PageableMemory.getUsedBytes();
-      MemoryRegion source;
-      MemoryRegion target;
+      HostMemoryBuffer to = HostMemoryBuffer.allocateRaw(size);
+      to.setLong(0, 0);
+      MemoryRegion target = pair.right.register(to);
+      RemoteMemoryRegion remote = target.remote();
+      // A member's lock stands in for its being slow: the write begins, and cannot end.
+      pair.toLeft.loop.enter();
       try (HostMemoryBuffer from = HostMemoryBuffer.allocateRaw(size);
-          HostMemoryBuffer to = HostMemoryBuffer.allocateRaw(size)) {
+          MemoryRegion source = pair.left.register(from)) {
         from.setLong(0, 1);
-        to.setLong(0, 0);
-        source = pair.left.register(from);
-        target = pair.right.register(to);
-        // Until this has a receive, it keeps the target's member from learning that a write is
-        // over.
-        pair.toLeft.postEmptySend(0, 0, MessageType.IGNORED);
-        pair.toRight.postWrite(
-            source, 0, size, 1, target.remote(), 0, pair.atLeft.type, true, false);
-        while (to.getLong(0) == 0 && !Thread.interrupted()) {
-          Thread.yield();
-        }
+        pair.toRight.postWrite(source, 0, size, 1, remote, 0, pair.atLeft.type, true, false);
+      } finally {
+        pair.toRight.loop.enter();
+        pair.toLeft.loop.leave();
       }
-      source.close();
-      target.close();
-      pair.atLeft.assertQuiet();
-      assertTrue(PageableMemory.getUsedBytes() - before > size * 3 / 2);
-
-      pair.toRight.postEmptyRecv(0, MessageType.IGNORED);
+      try {
+        eventually(() -> to.getLong(0) == 1);
+        // By now the target's member has looked at its socket.
+        Thread.sleep(150);
+        to.close();
+        target.close();
+        pair.atLeft.assertQuiet();
+        assertTrue(PageableMemory.getUsedBytes() - before > size * 3 / 2);
+      } finally {
+        pair.toRight.loop.leave();
+      }
       assertEquals(new Done("write", 1, 0, size), pair.atLeft.next());
       while (PageableMemory.getUsedBytes() - before > size / 2) {
         Thread.sleep(1);

@@ -5,7 +5,7 @@ import static dev.pinion.testing.Checks.loopback;
 import java.util.Map;
 
 /** What the tests run on. */
-enum Provider {
+public enum Provider {
   TCP("tcp", false),
   /** With virtual addresses and the provider's keys, as on verbs. */
   TCP_AS_HARDWARE("tcp", true),
@@ -19,7 +19,8 @@ enum Provider {
     this.basicRegistration = basicRegistration;
   }
 
-  Fabric open(int id) {
+  /** Opens a member on loopback, with no others. */
+  public Fabric open(int id) {
     return open(id, 0);
   }
 

@@ -1,0 +1,106 @@
+//! The TCP socket under a socket provider's endpoint, for what libfabric has no call for.
+
+use super::domain::name;
+use super::sys::*;
+use socket2::{SockRef, TcpKeepalive};
+use std::collections::HashMap;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::time::Duration;
+
+/// How long a peer's host may leave packets unanswered. A stopped process's kernel still answers.
+pub const SILENCE: Duration = Duration::from_secs(10);
+
+/// How soon, and how often, an idle connection asks for an answer.
+const KEEPALIVE: Duration = Duration::from_secs(2);
+
+/// Linux's default ceiling for descriptors.
+const MOST_DESCRIPTORS: u64 = 1 << 20;
+
+type Ends = [SocketAddr; 2];
+
+/// Must not outlive its endpoint.
+pub struct Socket(RawFd);
+
+/// The connected sockets of this process.
+pub struct Sockets(HashMap<Ends, RawFd>);
+
+impl Sockets {
+    pub fn list() -> Self {
+        let open: Vec<RawFd> = match std::fs::read_dir("/proc/self/fd") {
+            Ok(entries) => entries
+                .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+                .collect(),
+            // Listing takes a descriptor, and there may be none left.
+            Err(_) => {
+                let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+                (0..limit.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS) as RawFd).collect()
+            }
+        };
+        let ask = |fd, query: unsafe extern "C" fn(_, _, *mut libc::socklen_t) -> _| {
+            // SAFETY: `name` gives the room, and any number may be asked about.
+            name(|name, length| unsafe {
+                query(fd, name.cast(), &mut (*length as libc::socklen_t))
+            })
+        };
+        let ends = |fd| Some([ask(fd, libc::getsockname)?, ask(fd, libc::getpeername)?]);
+        Self((open.into_iter().filter_map(|fd| Some((ends(fd)?, fd)))).collect())
+    }
+
+    /// Finds an endpoint's socket, unless its connection is gone, and turns on its keep-alives.
+    pub fn of(&self, endpoint: &Fid<fid_ep>) -> Option<Socket> {
+        // SAFETY: the endpoint is open, and `name` gives the room.
+        let ends = unsafe {
+            [
+                name(|name, length| call!(endpoint.raw(), cm.getname(name, length)))?,
+                name(|name, length| call!(endpoint.raw(), cm.getpeer(name, length)))?,
+            ]
+        };
+        let socket = Socket(*self.0.get(&ends)?);
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
+        let keepalive = keepalive.with_interval(KEEPALIVE);
+        if let Err(error) = SockRef::from(&socket.fd()).set_tcp_keepalive(&keepalive) {
+            tracing::warn!("a lost link will not be noticed while it is idle: {error}");
+        }
+        Some(socket)
+    }
+}
+
+impl Socket {
+    fn fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: only the endpoint's socket has both addresses, and it stays open with the endpoint.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+
+    pub fn shut_down(&self) {
+        // It fails only if the connection has ended already.
+        let _ = SockRef::from(&self.fd()).shutdown(Shutdown::Both);
+    }
+
+    /// What the kernel does not report reads as 0, which passes for a lively connection.
+    fn info(&self) -> libc::tcp_info {
+        // SAFETY: the structure has only integers, and the call is told its size.
+        unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            let mut length = size_of_val(&info) as libc::socklen_t;
+            let room = (&raw mut info).cast();
+            libc::getsockopt(self.0, libc::SOL_TCP, libc::TCP_INFO, room, &mut length);
+            info
+        }
+    }
+
+    /// The time since the last byte came in.
+    pub fn quiet_for(&self) -> Duration {
+        Duration::from_millis(self.info().tcpi_last_data_recv.into())
+    }
+
+    /// Whether the peer's host was asked more than once, and has said nothing for [`SILENCE`].
+    ///
+    /// `TCP_USER_TIMEOUT` would also end a connection whose peer is only paused with a full buffer.
+    pub fn is_cut(&self) -> bool {
+        let info = self.info();
+        let silent = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+        info.tcpi_retransmits.max(info.tcpi_probes) > 1
+            && Duration::from_millis(silent.into()) >= SILENCE
+    }
+}
