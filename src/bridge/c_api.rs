@@ -149,3 +149,31 @@ extern "C" fn last_error() -> *const c_char {
         .try_with(|last| last.borrow().as_ptr())
         .unwrap_or(c"".as_ptr())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::ffi::CStr;
+
+    #[test]
+    fn the_table_outlives_its_resource_and_refuses_what_is_not_live() {
+        let resource = Handle(i64::MAX);
+        // SAFETY: tables are never freed.
+        let table = unsafe { &*(pointer_of(resource) as *const Functions) };
+        forget(resource);
+        let fails_with = |status, text| {
+            // SAFETY: the text lasts until this thread's next failure.
+            let message = unsafe { CStr::from_ptr((table.last_error)()) }.to_string_lossy();
+            assert!(status == FAILED && message.contains(text), "{message}");
+        };
+        let mut address = 1;
+        fails_with((table.allocate)(table, 8, 0, Some(&mut address)), "closed");
+        fails_with((table.allocate_pinned)(8, None), "null");
+        assert_eq!((table.allocate_pinned)(1000, Some(&mut address)), OK);
+        // SAFETY: these bytes have just been allocated.
+        unsafe { (address as *mut u8).write_bytes(1, 1000) };
+        fails_with((table.deallocate)(address, 0), "not a live");
+        assert_eq!((table.deallocate_pinned)(address), OK);
+        fails_with((table.deallocate_pinned)(address), "not a live");
+    }
+}

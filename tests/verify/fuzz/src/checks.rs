@@ -4,11 +4,12 @@ use crate::hello::{Hello, Refusal};
 use crate::sizes::{number_after, parse_size};
 use crate::ticket::Ticket;
 use crate::ucx::text;
-use crate::ucx::wire::{address, am, frames, key};
+use crate::ucx::wire::{address, am, control::Control, frames, key};
 
-pub const ALL: [fn(&[u8]); 8] = [
+pub const ALL: [fn(&[u8]); 9] = [
     worker_address,
     message_header,
+    control_header,
     frame_headers,
     remote_key,
     fabric_greeting,
@@ -19,7 +20,9 @@ pub const ALL: [fn(&[u8]); 8] = [
 
 /// An address says where it ends, and at most eight bytes may follow.
 fn worker_address(bytes: &[u8]) {
+    let id = address::worker_id(bytes);
     if address::check(bytes).is_ok() {
+        assert!(id.is_some() || bytes[0] & 0xf == 1);
         assert!(address::check(&bytes[..bytes.len() - 9]).is_err());
         assert!(address::check(&[bytes, &[0; 9]].concat()).is_err());
     }
@@ -30,6 +33,13 @@ fn message_header(bytes: &[u8]) {
         && let Ok(again) = header.encode()
     {
         assert_eq!(am::Header::decode(&again).unwrap(), header);
+    }
+}
+
+fn control_header(bytes: &[u8]) {
+    if let Some(control) = Control::decode(bytes) {
+        assert_eq!(control.encode()[0], bytes[0]);
+        assert_eq!(Control::decode(&control.encode()), Some(control));
     }
 }
 

@@ -44,20 +44,40 @@ public final class PythonEndpoint implements AutoCloseable {
    */
   public static PythonEndpoint handshake(Endpoint endpoint, Duration timeout) {
     long ownTag = ThreadLocalRandom.current().nextLong();
-    ByteBuffer greeting = longs(2).putLong(ownTag).putLong(checksum(ownTag)).flip();
     ByteBuffer answer = longs(2);
     try {
       Request.awaitAll(
-          List.of(endpoint.streamSend(greeting), endpoint.streamRecv(answer)), timeout);
-      if (answer.getLong(Long.BYTES) != checksum(answer.getLong(0))) {
-        throw new InvalidParamException(
-            "the peer's first 16 bytes are not the handshake of Python's ucxx");
-      }
+          List.of(endpoint.streamSend(greeting(ownTag)), endpoint.streamRecv(answer)), timeout);
+      return new PythonEndpoint(endpoint, ownTag, tagIn(answer));
     } catch (RuntimeException e) {
       endpoint.closeAsync(Duration.ZERO);
       throw e;
     }
-    return new PythonEndpoint(endpoint, ownTag, answer.getLong(0));
+  }
+
+  static ByteBuffer greeting(long tag) {
+    return longs(2).putLong(tag).putLong(checksum(tag)).flip();
+  }
+
+  static long tagIn(ByteBuffer greeting) {
+    long tag = greeting.getLong(0);
+    if (greeting.getLong(Long.BYTES) != checksum(tag)) {
+      throw new InvalidParamException(
+          "the peer's first 16 bytes are not the handshake of Python's ucxx");
+    }
+    return tag;
+  }
+
+  static long lengthIn(ByteBuffer prefix, long limit) {
+    long length = prefix.getLong(0);
+    if (Long.compareUnsigned(length, limit) > 0) {
+      throw new ExceedsLimitException(
+          "the peer announced an object of "
+              + Long.toUnsignedString(length)
+              + " bytes; maxMessageBytes is "
+              + limit);
+    }
+    return length;
   }
 
   private static ByteBuffer longs(int count) {
@@ -127,15 +147,7 @@ public final class PythonEndpoint implements AutoCloseable {
   public HostMemoryBuffer recvObject(Duration timeout) {
     ByteBuffer prefix = longs(1);
     receive(endpoint.tagRecv(prefix, recvTag()), Long.BYTES, timeout);
-    long length = prefix.getLong(0);
-    long limit = endpoint.worker().maxMessageBytes();
-    if (Long.compareUnsigned(length, limit) > 0) {
-      throw new ExceedsLimitException(
-          "the peer announced an object of "
-              + Long.toUnsignedString(length)
-              + " bytes; maxMessageBytes is "
-              + limit);
-    }
+    long length = lengthIn(prefix, endpoint.worker().maxMessageBytes());
     HostMemoryBuffer buffer = WorkerLoop.scratch(length);
     try {
       receive(endpoint.tagRecv(buffer, recvTag()), length, timeout);
