@@ -74,6 +74,12 @@ fn locate(index: u32) -> (usize, usize) {
     (segment as usize, (position - (1 << magnitude)) as usize)
 }
 
+/// Whether a slot in this state is open, and in the handle's generation.
+#[inline]
+fn names(handle: Handle, state: u64) -> bool {
+    state & !HOLDS == handle.0 as u64 & GENERATION | OPEN
+}
+
 impl<T: Send + Sync> Table<T> {
     /// Bytes from one slot to the next; see [`Table::page`].
     pub const STRIDE: usize = size_of::<Slot<T>>();
@@ -128,6 +134,21 @@ impl<T: Send + Sync> Table<T> {
         self.hold(handle, |state| state + 1)
     }
 
+    /// Like [`Table::get`], without the two atomic updates of a hold.
+    ///
+    /// # Safety
+    /// Nothing may remove the handle from the start of this call to the last use of the result.
+    #[inline]
+    pub unsafe fn peek(&'static self, handle: Handle) -> Result<&'static T> {
+        match self.slot(handle.0 as u32) {
+            Some(slot) if names(handle, slot.state.load(Acquire)) => {
+                // SAFETY: the value was written before the slot opened, and it stays open.
+                Ok(unsafe { (*slot.value.get()).assume_init_ref() })
+            }
+            _ => Err(self.stale()),
+        }
+    }
+
     /// Makes the handle stale and holds the object one last time. Only one caller succeeds.
     #[inline]
     pub fn remove(&'static self, handle: Handle) -> Result<Ref<T>> {
@@ -156,8 +177,7 @@ impl<T: Send + Sync> Table<T> {
     #[inline]
     fn hold(&'static self, handle: Handle, change: impl Fn(u64) -> u64) -> Result<Ref<T>> {
         let index = handle.0 as u32;
-        let wanted = handle.0 as u64 & GENERATION | OPEN;
-        let step = |state| (state & !HOLDS == wanted).then(|| change(state));
+        let step = |state| names(handle, state).then(|| change(state));
         match self.slot(index) {
             Some(slot) if slot.state.fetch_update(AcqRel, Relaxed, step).is_ok() => Ok(Ref {
                 table: self,

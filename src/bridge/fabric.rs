@@ -3,18 +3,17 @@
 //! A call that starts an operation returns its key, or -1 if it has started none.
 
 use super::native::{Method, natives};
+use super::progress::Engines;
 use super::ucx_worker::socket;
 use super::values::{Argument, Caller};
 use crate::Result;
 use crate::fabric::{self, Action, Id, Node, Post, Request};
-use crate::handle::{Handle, Table};
+use crate::handle::Handle;
 use crate::memory::Span;
-use crate::transport::{Engine, Key, LOOPS};
-use std::sync::Arc;
+use crate::transport::Key;
 use std::time::Duration;
 
-/// Each node, with its handle among the progress loops.
-static NODES: Table<(Arc<Engine<Node>>, Handle)> = Table::new("fabric");
+static NODES: Engines<Node> = Engines::new("fabric");
 
 // The bits of a post's `how`, as in `NativeFabric`. The lowest two are its place in `ACTIONS`.
 const ACTIONS: [Action; 4] = [Action::Send, Action::Receive, Action::Write, Action::Read];
@@ -57,7 +56,7 @@ impl Argument for Part {
 
 #[inline(always)]
 fn with<T>(node: Handle, body: impl FnOnce(&mut Node) -> Result<T>) -> Result<T> {
-    body(&mut NODES.get(node)?.0.lock())
+    NODES.with(node, body)?
 }
 
 #[inline]
@@ -93,12 +92,11 @@ fn open(
         address,
         basic_registration,
     };
-    let engine = Engine::new(Node::open(&request, id as u32)?)?;
-    Ok(NODES.insert((engine.clone(), LOOPS.insert(engine))))
+    NODES.insert(Node::open(&request, id as u32)?)
 }
 
 fn engine(node: Handle) -> Result<Handle> {
-    Ok(NODES.get(node)?.1)
+    NODES.progress_loop(node)
 }
 
 /// The port, then the limits.
@@ -117,8 +115,7 @@ fn describe(node: Handle) -> Result<Vec<i64>> {
 }
 
 fn close(node: Handle) -> Result<()> {
-    NODES.remove(node)?.0.lock().shut_down();
-    Ok(())
+    NODES.remove(node, Node::shut_down).map(drop)
 }
 
 fn add_member(node: Handle, id: i32, host: Vec<u8>, port: i32, scope: i32) -> Result<()> {
@@ -128,8 +125,7 @@ fn add_member(node: Handle, id: i32, host: Vec<u8>, port: i32, scope: i32) -> Re
 }
 
 fn remove_member(node: Handle, id: i32) -> Result<()> {
-    NODES.get(node)?.0.lock().remove_member(id as u32);
-    Ok(())
+    NODES.with(node, |node| node.remove_member(id as u32))
 }
 
 fn register(node: Handle, buffer: Handle, offset: usize, length: usize) -> Result<u64> {
@@ -150,12 +146,7 @@ fn share(node: Handle, region: u64) -> Result<Vec<i64>> {
 }
 
 fn close_region(node: Handle, region: u64) -> Result<()> {
-    NODES
-        .get(node)?
-        .0
-        .lock()
-        .close_region(Id::from_bits(region));
-    Ok(())
+    NODES.with(node, |node| node.close_region(Id::from_bits(region)))
 }
 
 fn create_link(node: Handle, member: i32, server: bool, channel: i32, offer: Part) -> Result<u64> {
@@ -180,8 +171,7 @@ fn close_link(node: Handle, link: u64, nanos: u64) -> Result<i32> {
 }
 
 fn abort_link(node: Handle, link: u64) -> Result<()> {
-    NODES.get(node)?.0.lock().abort_link(Id::from_bits(link));
-    Ok(())
+    NODES.with(node, |node| node.abort_link(Id::from_bits(link)))
 }
 
 #[allow(clippy::too_many_arguments)]

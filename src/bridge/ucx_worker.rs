@@ -3,12 +3,13 @@
 //! A call that submits returns the operation's key, or -1 if it has succeeded already.
 
 use super::native::{Method, natives};
+use super::progress::Engines;
 use super::ucx::CONTEXTS;
 use super::values::{Argument, Caller};
-use crate::handle::{Handle, Table};
+use crate::handle::Handle;
 use crate::memory::Span;
 use crate::memory::raw_use::RawUse;
-use crate::transport::{Engine, Key, LOOPS};
+use crate::transport::{Key, LOOPS};
 use crate::ucx::wire::am::Header;
 use crate::ucx::{Id, Limits, Options, Payload, Worker};
 use crate::{Error, Kind, Result};
@@ -16,11 +17,9 @@ use jni::objects::JByteBuffer;
 use jni::refs::Global;
 use jni::sys;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
-use std::sync::Arc;
 use std::time::Duration;
 
-/// Each worker, with its handle among the progress loops.
-static WORKERS: Table<(Arc<Engine<Worker>>, Handle)> = Table::new("worker");
+static WORKERS: Engines<Worker> = Engines::new("worker");
 
 pub fn methods() -> Vec<Method> {
     natives![
@@ -105,12 +104,11 @@ impl Argument for Direct {
 
 #[inline(always)]
 fn with<T>(worker: Handle, body: impl FnOnce(&mut Worker) -> Result<T>) -> Result<T> {
-    body(&mut WORKERS.get(worker)?.0.lock())
+    WORKERS.with(worker, body)?
 }
 
 fn run(worker: Handle, body: impl FnOnce(&mut Worker)) -> Result<()> {
-    body(&mut WORKERS.get(worker)?.0.lock());
-    Ok(())
+    WORKERS.with(worker, body)
 }
 
 #[inline]
@@ -144,24 +142,18 @@ fn create(
         },
         delayed_submission,
     };
-    let engine = Engine::new(Worker::new(&*CONTEXTS.get(context)?, options)?)?;
-    Ok(WORKERS.insert((engine.clone(), LOOPS.insert(engine))))
+    WORKERS.insert(Worker::new(&*CONTEXTS.get(context)?, options)?)
 }
 
 fn engine(worker: Handle) -> Result<Handle> {
-    Ok(WORKERS.get(worker)?.1)
+    WORKERS.progress_loop(worker)
 }
 
 /// The last events stay readable until the progress loop closes, unless it has been `abandoned`.
 fn close(worker: Handle, abandoned: bool) -> Result<()> {
-    let Ok(entry) = WORKERS.remove(worker) else {
-        return Ok(());
-    };
-    entry.0.lock().shut_down();
-    if abandoned {
-        LOOPS.remove(entry.1).map(drop)
-    } else {
-        Ok(())
+    match WORKERS.remove(worker, Worker::shut_down) {
+        Ok(progress_loop) if abandoned => LOOPS.remove(progress_loop).map(drop),
+        _ => Ok(()),
     }
 }
 
@@ -250,19 +242,21 @@ fn submit(
     first: u64,
     second: u64,
 ) -> Result<i32> {
-    let entry = WORKERS.get(worker)?;
-    let mut worker = entry.0.lock();
-    let key = match kind {
-        0 => worker.tag_send(endpoint, payload, first),
-        1 => worker.stream_send(endpoint, payload),
-        2 => worker.am_send(endpoint, payload, Header::default()),
-        3 => worker.put(endpoint, payload, Id::from_bits(first), second),
-        4 => worker.tag_recv(some(endpoint), payload, first, second),
-        5 => worker.stream_recv(endpoint, payload),
-        6 => worker.get(endpoint, payload, Id::from_bits(first), second),
-        7 => worker.tag_take(Id::from_bits(first), payload),
-        _ => worker.am_fetch(some(endpoint), Id::from_bits(first), payload),
-    };
+    let key = with(
+        worker,
+        #[inline(always)]
+        |worker| match kind {
+            0 => worker.tag_send(endpoint, payload, first),
+            1 => worker.stream_send(endpoint, payload),
+            2 => worker.am_send(endpoint, payload, Header::default()),
+            3 => worker.put(endpoint, payload, Id::from_bits(first), second),
+            4 => worker.tag_recv(some(endpoint), payload, first, second),
+            5 => worker.stream_recv(endpoint, payload),
+            6 => worker.get(endpoint, payload, Id::from_bits(first), second),
+            7 => worker.tag_take(Id::from_bits(first), payload),
+            _ => worker.am_fetch(some(endpoint), Id::from_bits(first), payload),
+        },
+    );
     key.map(ticket)
 }
 

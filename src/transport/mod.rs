@@ -1,7 +1,7 @@
 //! What the transports share. `dev.pinion.internal.ProgressLoop` is the Java half.
 //!
 //! A transport implements [`Driver`], keeps its unfinished operations in a [`RequestTable`], and
-//! reports through [`Events`]. An [`Engine`] lets one thread at a time into the driver.
+//! reports through [`Events`]. An [`Engine`] holds the driver for a progress loop.
 
 mod events;
 mod id;

@@ -4,7 +4,7 @@ use super::Events;
 use crate::handle::Table;
 use crate::{Error, Result};
 use parking_lot::Mutex;
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use std::cell::UnsafeCell;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -38,13 +38,18 @@ pub enum Rest {
     Until(Vec<RawFd>, Option<Duration>),
 }
 
-/// A driver behind its lock, with a way to wake the thread that sleeps on it.
+/// A driver, with a way to wake the thread that sleeps on it.
+///
+/// It has no lock, because Java's progress loop has one already. Methods that enter the driver are
+/// unsafe: their callers must take turns.
 pub struct Engine<D> {
-    /// Java takes turns before it gets here, so what counts is that unlocking is a plain store.
-    driver: SpinMutex<D>,
+    driver: UnsafeCell<D>,
     rest: Mutex<Rest>,
     waker: File,
 }
+
+// SAFETY: only unsafe methods reach the driver, on one thread at a time.
+unsafe impl<D: Send> Sync for Engine<D> {}
 
 impl<D: Driver> Engine<D> {
     pub fn new(driver: D) -> Result<Arc<Self>> {
@@ -59,15 +64,18 @@ impl<D: Driver> Engine<D> {
         // SAFETY: the descriptor is new, and has no other owner.
         let waker = unsafe { File::from_raw_fd(waker) };
         Ok(Arc::new(Self {
-            driver: SpinMutex::new(driver),
+            driver: UnsafeCell::new(driver),
             rest: Mutex::default(),
             waker,
         }))
     }
 
-    #[inline]
-    pub fn lock(&self) -> SpinMutexGuard<'_, D> {
-        self.driver.lock()
+    /// # Safety
+    /// No other call may be inside the driver.
+    #[inline(always)]
+    pub unsafe fn enter<T>(&self, body: impl FnOnce(&mut D) -> T) -> T {
+        // SAFETY: the caller vouches that this is the only reference.
+        body(unsafe { &mut *self.driver.get() })
     }
 }
 
@@ -75,10 +83,16 @@ impl<D: Driver> Engine<D> {
 pub trait Pump: Send + Sync {
     /// Polls until there are events, at most `passes` times. Returns whether anything advanced, and
     /// whether a transfer is still under way.
-    fn poll(&self, passes: u32) -> (bool, bool);
+    ///
+    /// # Safety
+    /// As for [`Engine::enter`].
+    unsafe fn poll(&self, passes: u32) -> (bool, bool);
 
     /// Prepares for [`sleep`](Self::sleep). If that is refused, a sleep only waits out its limit.
-    fn arm(&self) -> bool;
+    ///
+    /// # Safety
+    /// As for [`Engine::enter`].
+    unsafe fn arm(&self) -> bool;
 
     /// Holds no lock. One thread at a time may sleep.
     fn sleep(&self, limit: Duration);
@@ -87,18 +101,22 @@ pub trait Pump: Send + Sync {
     fn wake(&self);
 
     /// Refills the ring of events, and returns its address and length.
-    fn ring(&self) -> (usize, usize);
+    ///
+    /// # Safety
+    /// As for [`Engine::enter`].
+    unsafe fn ring(&self) -> (usize, usize);
 }
 
 impl<D: Driver> Pump for Engine<D> {
-    fn poll(&self, passes: u32) -> (bool, bool) {
-        let mut driver = self.lock();
-        let advanced = (0..passes).any(|_| driver.poll());
-        (advanced, driver.is_transferring())
+    unsafe fn poll(&self, passes: u32) -> (bool, bool) {
+        let poll = |driver: &mut D| ((0..passes).any(|_| driver.poll()), driver.is_transferring());
+        // SAFETY: the caller vouches for it.
+        unsafe { self.enter(poll) }
     }
 
-    fn arm(&self) -> bool {
-        let rest = self.lock().arm();
+    unsafe fn arm(&self) -> bool {
+        // SAFETY: the caller vouches for it.
+        let rest = unsafe { self.enter(D::arm) };
         let armed = !matches!(rest, Rest::Busy);
         *self.rest.lock() = rest;
         armed
@@ -143,9 +161,12 @@ impl<D: Driver> Pump for Engine<D> {
         let _ = (&self.waker).write(&1u64.to_ne_bytes());
     }
 
-    fn ring(&self) -> (usize, usize) {
-        let mut driver = self.lock();
-        driver.events().refill();
-        driver.events().memory()
+    unsafe fn ring(&self) -> (usize, usize) {
+        let refill = |driver: &mut D| {
+            driver.events().refill();
+            driver.events().memory()
+        };
+        // SAFETY: the caller vouches for it.
+        unsafe { self.enter(refill) }
     }
 }
