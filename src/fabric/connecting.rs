@@ -82,6 +82,7 @@ impl Node {
                 serial: self.serial,
             },
             watch: Watch::default(),
+            burst: Default::default(),
             flow: (self.domain.is_on_sockets && region.is_none()).then(Flow::default),
             peer: Window::default(),
             peer_token: 0,

@@ -3,6 +3,7 @@
 //! A [`Node`] is this process's member. It has one domain, one listener and one completion queue,
 //! which all of its links share.
 
+mod bursts;
 mod closing;
 mod connecting;
 mod credit;

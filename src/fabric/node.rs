@@ -1,5 +1,6 @@
 //! A member of a fabric: its state, and the pass that drives it.
 
+use super::bursts::{Burst, Bursts};
 use super::connecting::Attempts;
 use super::domain::{Domain, Limits, Notice};
 use super::flow::Flow;
@@ -47,6 +48,7 @@ pub(super) struct Link {
     pub state: State,
     pub attempts: Attempts,
     pub watch: Watch,
+    pub burst: Burst,
     /// Present on a socket provider, unless the link is for an exchange.
     pub flow: Option<Flow>,
     /// What the peer's hello offered.
@@ -88,6 +90,7 @@ pub struct Node {
     /// The links that the next pass attends to.
     pub(super) listed: Vec<Id>,
     pub(super) looked_at: Instant,
+    pub(super) bursts: Bursts,
     passes_left: u32,
     resting: Resting,
 }
@@ -115,6 +118,7 @@ impl Node {
             unpolled: false,
             listed: Vec::new(),
             looked_at: Instant::now(),
+            bursts: Bursts::default(),
             passes_left: 0,
             resting: Resting::default(),
         })
@@ -276,6 +280,7 @@ impl Link {
 impl Driver for Node {
     #[inline]
     fn poll(&mut self) -> bool {
+        self.end_bursts();
         let mut advanced = false;
         if self.passes_left == 0 || self.shaking_hands {
             advanced = self.round();
@@ -301,7 +306,7 @@ impl Driver for Node {
 
     fn arm(&mut self) -> Rest {
         self.passes_left = 0;
-        if self.unpolled || self.faulty || !self.listed.is_empty() {
+        if self.unpolled || self.faulty || !self.listed.is_empty() || self.bursts.are_held() {
             return Rest::Busy;
         }
         let due = self

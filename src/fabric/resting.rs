@@ -3,6 +3,8 @@
 //! They stay readable while a message waits for its receive, so sleeping on them would spin. They
 //! are also readable, with no completion to show for it, while a peer streams writes, and then
 //! spinning is right. New arrivals tell the two apart, and an edge-triggered epoll reports those.
+//!
+//! A peer's single writes and reads are served without a trace, except that they cut sleeps short.
 
 use crate::transport::Rest;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -10,6 +12,9 @@ use std::time::{Duration, Instant};
 
 /// How long to keep polling after the last sign of life.
 const PATIENCE: Duration = Duration::from_millis(2);
+
+/// A sleep that ends this soon, with no completion, is a sign of life.
+const CUT_SHORT: Duration = Duration::from_micros(300);
 
 /// Until then, what is readable may be a backlog of writes, which short naps still work off.
 const BACKLOG: Duration = Duration::from_millis(200);
@@ -24,6 +29,9 @@ pub struct Resting {
     /// Since when there has been input, but neither a completion nor an arrival.
     stalled: Option<Instant>,
     edges: Option<Edges>,
+    /// When the last sleep began, unless there has been a completion since.
+    slept: Option<Instant>,
+    awake_until: Option<Instant>,
 }
 
 /// Readable once one of its interests has become ready anew.
@@ -35,6 +43,7 @@ struct Edges {
 impl Resting {
     #[inline]
     pub fn note_progress(&mut self) {
+        self.slept = None;
         if self.stalled.is_some() || self.edges.is_some() {
             *self = Self::default();
         }
@@ -46,6 +55,18 @@ impl Resting {
         let mut nap = LONG_NAP;
         if armed && !any_ready(&interests) {
             self.stalled = None;
+            let now = Instant::now();
+            if self
+                .slept
+                .take()
+                .is_some_and(|slept| now - slept < CUT_SHORT)
+            {
+                self.awake_until = Some(now + PATIENCE);
+            }
+            if self.awake_until.is_some_and(|until| now < until) {
+                return at_once;
+            }
+            self.slept = Some(now);
             // The progress loop can wait only for input, so other events go through the epoll.
             if interests.iter().all(|(_, events)| *events == libc::POLLIN) {
                 self.edges = None;

@@ -77,6 +77,12 @@ impl Socket {
         let _ = SockRef::from(&self.fd()).shutdown(Shutdown::Both);
     }
 
+    /// While corked, the kernel sends only full segments, or what has waited for 200 ms.
+    pub fn set_cork(&self, corked: bool) {
+        // It fails only if the connection has ended already.
+        let _ = rustix::net::sockopt::set_tcp_cork(self.fd(), corked);
+    }
+
     /// What the kernel does not report reads as 0, which passes for a lively connection.
     fn info(&self) -> libc::tcp_info {
         // SAFETY: the structure has only integers, and the call is told its size.

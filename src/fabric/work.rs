@@ -203,6 +203,9 @@ impl Node {
         if work.length > most {
             return Err(too_long(&post, most));
         }
+        if !receives {
+            self.join_burst(id, work.length);
+        }
         let link = self
             .links
             .get_mut(id)

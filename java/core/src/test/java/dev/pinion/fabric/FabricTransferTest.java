@@ -32,6 +32,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Semaphore;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
@@ -63,6 +64,34 @@ class FabricTransferTest {
       pair.atLeft.assertQuiet();
       pair.toRight.postEmptyRecv(2, pair.atLeft.type);
       assertEquals(new Done("receive", 2, Integer.MIN_VALUE, 0), pair.atLeft.next());
+    }
+  }
+
+  /** A socket left corked would hold each burst for 200 ms, and so pass the class's timeout. */
+  @ParameterizedTest
+  @EnumSource
+  void aBurstGoesOutWhileItsHandlerStillWaits(Provider provider) throws Exception {
+    int burst = 8;
+    try (Pair pair = new Pair(provider)) {
+      Semaphore arrived = new Semaphore(0);
+      MessageType sendsBurst =
+          MessageType.named("burst")
+              .onReceive(
+                  (endpoint, workId, immediate, length) -> {
+                    for (int i = 0; i < burst; i++) {
+                      endpoint.postEmptySend(0, i, MessageType.IGNORED);
+                    }
+                    arrived.acquireUninterruptibly();
+                  });
+      for (int round = 0; round < 200; round++) {
+        pair.toRight.postEmptyRecv(0, sendsBurst);
+        pair.toLeft.postEmptySend(0, 0, MessageType.IGNORED);
+        for (int i = 0; i < burst; i++) {
+          pair.toLeft.postEmptyRecv(round, pair.atRight.type);
+          assertEquals(new Done("receive", round, i, 0), pair.atRight.next());
+        }
+        arrived.release();
+      }
     }
   }
 
