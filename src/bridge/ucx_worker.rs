@@ -42,6 +42,7 @@ pub fn methods() -> Vec<Method> {
         close_endpoint,
         transfer,
         transfer_direct,
+        send_copy,
         am_send,
         flush,
         cancel,
@@ -306,6 +307,17 @@ fn transfer_direct(
     // SAFETY: the range is inside the buffer, whose memory these keep.
     let payload = unsafe { Payload::borrowed(address, length, holds) };
     submit(worker, kind, endpoint, payload, first, second)
+}
+
+fn send_copy(
+    worker: Handle,
+    kind: i32,
+    endpoint: Id,
+    bytes: Vec<u8>,
+    first: u64,
+    second: u64,
+) -> Result<i32> {
+    submit(worker, kind, endpoint, Payload::bytes(bytes), first, second)
 }
 
 #[allow(clippy::too_many_arguments)]

@@ -68,6 +68,11 @@ final class ActiveMessages {
   private @Nullable Mailbox last;
   private Delivery.@Nullable Offer offer;
 
+  /** The callback that the last message named, and its owner as it was sent. */
+  private @Nullable AmCallbackId named;
+
+  private byte[] namedOwner = {};
+
   ActiveMessages(WorkerLoop loop, Settings settings) {
     this.loop = loop;
     prefetchLimit = settings.maxUnclaimedBytes / 2;
@@ -113,9 +118,9 @@ final class ActiveMessages {
       file(delivery);
       return;
     }
-    String owner = new String(payload, 0, ownerLength, StandardCharsets.UTF_8);
-    delivery.callback = find(owner, callback);
+    delivery.callback = find(payload, ownerLength, callback);
     if (delivery.callback == null) {
+      String owner = new String(payload, 0, ownerLength, StandardCharsets.UTF_8);
       String printable = owner.replaceAll("\\p{Cntrl}", "?");
       loop.afterLeaving(
           () ->
@@ -131,12 +136,19 @@ final class ActiveMessages {
     runCalls(delivery.mailbox);
   }
 
-  private @Nullable Consumer<AmMessage> find(String owner, long id) {
-    try {
-      return callbacks.get(new AmCallbackId(owner, id));
-    } catch (IllegalArgumentException impossibleOwner) {
-      return null;
+  private @Nullable Consumer<AmMessage> find(byte[] payload, int ownerLength, long id) {
+    if (named == null
+        || named.id() != id
+        || !Arrays.equals(namedOwner, 0, namedOwner.length, payload, 0, ownerLength)) {
+      byte[] owner = Arrays.copyOf(payload, ownerLength);
+      try {
+        named = new AmCallbackId(new String(owner, StandardCharsets.UTF_8), id);
+      } catch (IllegalArgumentException impossibleOwner) {
+        return null;
+      }
+      namedOwner = owner;
     }
+    return callbacks.get(named);
   }
 
   void refused(long sender, boolean namesCallback, Failure failure) {

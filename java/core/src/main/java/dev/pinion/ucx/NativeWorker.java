@@ -80,6 +80,9 @@ final class NativeWorker {
       long first,
       long second);
 
+  static native int sendCopy(
+      long worker, int kind, long endpoint, byte[] bytes, long first, long second);
+
   static native int amSend(
       long worker,
       long endpoint,

@@ -37,6 +37,9 @@ final class WorkerLoop extends ProgressLoop {
   /** The number of {@code Kind::Ucx}. */
   private static final int UCX_ERROR = 10;
 
+  /** Up to here, copying a {@code ByteBuffer} costs less than holding it or a pool's buffer. */
+  private static final int SHORT_SEND = 1024;
+
   final long handle;
   final Map<Long, Endpoint> endpoints = new HashMap<>();
   final Map<Long, Listener> listeners = new HashMap<>();
@@ -141,17 +144,37 @@ final class WorkerLoop extends ProgressLoop {
       key = NativeWorker.transfer(handle, kind, endpoint, memory, start, length, first, second);
       return plain(endpoint, key);
     } finally {
-      if (key < 0) {
-        leaveQuietly();
-      } else {
-        leave();
-      }
+      leaveAfterSend(key);
       Reference.reachabilityFence(buffer);
+    }
+  }
+
+  private void leaveAfterSend(int key) {
+    if (key < 0) {
+      leaveQuietly();
+    } else {
+      leave();
+    }
+  }
+
+  private Request<Void> sendCopy(int kind, long endpoint, byte[] bytes, long first, long second) {
+    int key = -1;
+    enter();
+    try {
+      key = NativeWorker.sendCopy(handle, kind, endpoint, bytes, first, second);
+      return plain(endpoint, key);
+    } finally {
+      leaveAfterSend(key);
     }
   }
 
   Request<Void> send(int kind, long endpoint, ByteBuffer buffer, long first, long second) {
     int length = buffer.remaining();
+    if (length > 0 && length <= SHORT_SEND) {
+      byte[] bytes = new byte[length];
+      buffer.get(buffer.position(), bytes);
+      return sendCopy(kind, endpoint, bytes, first, second);
+    }
     if (buffer.isDirect() && length > 0) {
       int start = buffer.position();
       return submit(
