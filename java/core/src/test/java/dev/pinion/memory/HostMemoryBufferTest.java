@@ -167,6 +167,30 @@ class HostMemoryBufferTest {
   }
 
   @Test
+  void copiesAndFillsOfEveryLengthActAsOnAnArray() {
+    Random random = new Random(1);
+    byte[] model = Bytes.random(200_000);
+    try (HostMemoryBuffer whole = Bytes.host(model);
+        HostMemoryBuffer slice = whole.slice(5, model.length - 5)) {
+      for (int step = 0; step < 300; step++) {
+        int length = random.nextInt(1 << random.nextInt(18));
+        int from = random.nextInt(64);
+        int to = random.nextInt(64);
+        if (step % 3 == 0) {
+          slice.setMemory(to, length, (byte) step);
+          Arrays.fill(model, 5 + to, 5 + to + length, (byte) step);
+        } else {
+          slice.setBytes(from, Bytes.random(length, step), 0, length);
+          System.arraycopy(Bytes.random(length, step), 0, model, 5 + from, length);
+          whole.copyFromHostBuffer(to, slice, from, length);
+          System.arraycopy(model, 5 + from, model, to, length);
+        }
+        assertArrayEquals(model, Bytes.of(whole));
+      }
+    }
+  }
+
+  @Test
   void buffersMayBeLargerThanTwoGibibytes() {
     try (HostMemoryBuffer huge = HostMemoryBuffer.allocateRaw(5 * GIB)) {
       long boundary = GIB - huge.getAddress() % GIB;

@@ -48,9 +48,9 @@ final class JucxSide extends Side {
 
   private JucxSide(Scope scope, Memory memory) {
     super(scope, memory);
+    context = scope.own(newContext());
     from = memory == Memory.DIRECT ? UcxUtils.getAddress(out) : source.getAddress();
     to = memory == Memory.DIRECT ? UcxUtils.getAddress(in) : target.getAddress();
-    context = scope.own(newContext());
     worker = scope.own(newWorker());
     listener = scope.own(listen());
     worker.setAmRecvHandler(
