@@ -1,5 +1,7 @@
 //! Sends UCX's own messages to `tracing`.
 
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 unsafe extern "C" {
@@ -37,6 +39,17 @@ pub unsafe extern "C" fn forward(
         vsnprintf(text.as_mut_ptr(), text.len(), format, arguments);
         CStr::from_ptr(text.as_ptr()).to_string_lossy()
     };
+    if let Some(folder) = text.strip_prefix("could not stat shared memory device ") {
+        // UCX says so for every context and worker, and carries on.
+        static NAMED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        if NAMED.lock().insert(folder.to_owned()) {
+            tracing::warn!(
+                "UCX cannot use the shared-memory folder {folder}, and does without its posix \
+                 transport; UCX_POSIX_DIR names another"
+            );
+        }
+        return STOP;
+    }
     match level {
         1 => tracing::error!("UCX: {text}"),
         2 => tracing::warn!("UCX: {text}"),

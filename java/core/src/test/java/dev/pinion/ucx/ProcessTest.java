@@ -187,8 +187,8 @@ class ProcessTest {
     String output = Child.jvm(Echoed.class).env("UCX_POSIX_DIR", folder).run().assertSuccess();
     List<String> warnings =
         output.lines().filter(line -> line.matches(".*(WARN|ERROR) .*")).toList();
-    // UCX looks at the folder once for the context and once for the worker.
-    assertEquals(1, warnings.stream().distinct().count(), output);
+    assertEquals(1, warnings.size(), output);
+    assertTrue(warnings.get(0).contains("WARN"), output);
     assertTrue(warnings.get(0).contains(folder), output);
     assertTrue(output.contains("sysv"), output);
   }
