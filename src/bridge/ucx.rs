@@ -110,14 +110,11 @@ fn close_context(context: Handle) -> Result<()> {
 fn register(context: Handle, buffer: Handle, offset: usize, length: usize) -> Result<Handle> {
     let memory =
         MemoryHandle::register(&*CONTEXTS.get(context)?, Span::new(buffer, offset, length)?)?;
-    Ok(MEMORY.insert(Arc::new(memory)))
+    Ok(MEMORY.insert(memory))
 }
 
 fn allocate(context: Handle, length: usize) -> Result<Handle> {
-    Ok(MEMORY.insert(Arc::new(MemoryHandle::allocate(
-        &*CONTEXTS.get(context)?,
-        length,
-    )?)))
+    Ok(MEMORY.insert(MemoryHandle::allocate(&*CONTEXTS.get(context)?, length)?))
 }
 
 fn memory_address(memory: Handle) -> Result<usize> {
@@ -138,8 +135,9 @@ fn key(memory: Handle) -> Result<Vec<u8>> {
     MEMORY.get(memory)?.key()
 }
 
-fn close_memory(memory: Handle) -> Result<()> {
-    MEMORY.remove(memory).map(drop)
+/// The id that workers must recall, or 0.
+fn close_memory(memory: Handle) -> Result<u64> {
+    Ok(MEMORY.remove(memory)?.close().unwrap_or(0))
 }
 
 fn check_address(address: Vec<u8>) -> Result<()> {

@@ -58,6 +58,7 @@ pub fn methods() -> Vec<Method> {
         set_unclaimed_messages,
         unpack_key,
         close_key,
+        recall,
     ]
 }
 
@@ -427,6 +428,10 @@ fn set_unclaimed_messages(worker: Handle, bytes: usize) -> Result<()> {
 
 fn unpack_key(worker: Handle, endpoint: Id, key: Vec<u8>) -> Result<u64> {
     with(worker, |worker| worker.unpack_key(endpoint, &key)).map(Id::bits)
+}
+
+fn recall(worker: Handle, memory: u64) -> Result<()> {
+    run(worker, |worker| worker.recall(memory))
 }
 
 fn close_key(worker: Handle, key: Id) -> Result<()> {

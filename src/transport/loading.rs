@@ -134,18 +134,24 @@ fn with_environment<T>(variables: &[(&str, &str)], body: impl FnOnce() -> T) -> 
     result
 }
 
-/// The file that holds the code at `address`.
-pub fn path_of(address: usize) -> Option<String> {
-    // SAFETY: zeros are a valid `Dl_info`, and on success its name is a C string.
+fn locate(address: usize) -> Option<libc::Dl_info> {
+    // SAFETY: zeros are a valid `Dl_info`, and any address may be asked about.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(address as _, &mut info) != 0 && !info.dli_fname.is_null();
-        found.then(|| {
-            CStr::from_ptr(info.dli_fname)
-                .to_string_lossy()
-                .into_owned()
-        })
+        (libc::dladdr(address as _, &mut info) != 0 && !info.dli_fname.is_null()).then_some(info)
     }
+}
+
+/// The file that holds the code at `address`.
+pub fn path_of(address: usize) -> Option<String> {
+    // SAFETY: the loader's name for a file is a C string.
+    let name = unsafe { CStr::from_ptr(locate(address)?.dli_fname) };
+    Some(name.to_string_lossy().into_owned())
+}
+
+/// Where the file that holds the code at `address` is loaded.
+pub fn base_of(address: usize) -> Option<usize> {
+    Some(locate(address)?.dli_fbase as usize)
 }
 
 #[cfg(test)]

@@ -61,6 +61,7 @@ entry_points! {
         fn ucp_rkey_pack(ucp_context_h, ucp_mem_h, *mut *mut c_void, *mut usize) -> Status;
         fn ucp_rkey_buffer_release(*mut c_void);
         fn ucp_ep_rkey_unpack(ucp_ep_h, *const u8, *mut ucp_rkey_h) -> Status;
+        fn ucp_rkey_ptr(ucp_rkey_h, u64, *mut *mut c_void) -> Status;
         fn ucp_rkey_destroy(ucp_rkey_h);
         fn ucp_worker_create(ucp_context_h, *const ucp_worker_params_t, *mut ucp_worker_h) -> Status;
         fn ucp_worker_query(ucp_worker_h, *mut ucp_worker_attr_t) -> Status;

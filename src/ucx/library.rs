@@ -1,7 +1,7 @@
 //! Chooses and opens the one UCX of this process.
 
 use super::api::{API, Api, api};
-use super::{log, status};
+use super::{log, repairs, status};
 use crate::transport::loading;
 use crate::{Error, Result, cuda};
 use parking_lot::Mutex;
@@ -111,8 +111,9 @@ impl Library {
         if let Some(loaded) = LOADED.get() {
             return Ok(loaded);
         }
+        let library = &*Box::leak(Box::new(library));
         // SAFETY: the declarations follow ucp.h, and the library is never closed.
-        let resolved = unsafe { Api::resolve(Box::leak(Box::new(library))) };
+        let resolved = unsafe { Api::resolve(library) };
         let too_old = |what: String| missing(format!("{what}; Pinion needs UCX 1.12 or later"));
         let resolved =
             resolved.map_err(|function| too_old(format!("this UCX lacks {function}")))?;
@@ -132,8 +133,10 @@ impl Library {
             // SAFETY: the handler has UCX's type, and Pinion's library is never unloaded.
             unsafe { (resolved.ucs_log_push_handler)(log::forward) };
         }
+        // SAFETY: it is libucp, and neither it nor Pinion's library is ever unloaded.
+        let repaired = unsafe { repairs::apply(library) };
         tracing::debug!(
-            "using UCX {}.{}.{} from {path}",
+            "using UCX {}.{}.{} from {path}; repaired: {repaired}",
             version.0,
             version.1,
             version.2

@@ -8,6 +8,7 @@ mod library;
 mod log;
 mod payload;
 mod region;
+mod repairs;
 pub mod status;
 mod text;
 pub mod wire;

@@ -1,17 +1,25 @@
 //! Memory that peers may put to and get from.
 
 use super::api::{Zeroed, api, fields};
-use super::wire::key::RemoteKey;
+use super::wire::key::{RemoteKey, name_handle};
 use super::{Context, Payload, feature, status};
 use crate::memory::Span;
 use crate::{Error, Result, cuda};
-use std::sync::Arc;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Weak};
 use ucx1_sys::{ucp_mem_attr_t, ucp_mem_h};
+
+/// The open handles by their ids, and whether each has been lent.
+static OPEN: Mutex<BTreeMap<u64, (Weak<MemoryHandle>, bool)>> = Mutex::new(BTreeMap::new());
 
 /// A registration. It holds its context and its memory.
 pub struct MemoryHandle {
     raw: ucp_mem_h,
     context: Arc<Context>,
+    /// Random, so that a key cannot pass for one of another process.
+    id: u64,
     pub address: usize,
     pub length: usize,
     _memory: Payload,
@@ -24,7 +32,7 @@ unsafe impl Sync for MemoryHandle {}
 
 impl MemoryHandle {
     /// Waits for the work queued on a device buffer's stream, since a peer cannot.
-    pub fn register(context: &Arc<Context>, span: Span) -> Result<Self> {
+    pub fn register(context: &Arc<Context>, span: Span) -> Result<Arc<Self>> {
         let memory = Payload::destination(span)?;
         Self::check(context, memory.length)?;
         if memory.device {
@@ -34,26 +42,47 @@ impl MemoryHandle {
                 .map_or(Ok(()), |event| event.synchronize())?;
         }
         let raw = context.map(Some(memory.address), memory.length, memory.device)?;
-        Ok(Self {
+        Ok(Self::new(context, raw, memory.length, memory).open())
+    }
+
+    fn new(context: &Arc<Context>, raw: ucp_mem_h, length: usize, memory: Payload) -> Self {
+        Self {
             raw,
             context: context.clone(),
+            id: RandomState::new().hash_one(raw) | 1,
             address: memory.address,
-            length: memory.length,
+            length,
             _memory: memory,
-        })
+        }
+    }
+
+    fn open(self) -> Arc<Self> {
+        let handle = Arc::new(self);
+        let entry = (Arc::downgrade(&handle), false);
+        OPEN.lock().insert(handle.id, entry);
+        handle
+    }
+
+    /// The handle with this id, unless it is closed.
+    pub(super) fn lend(id: u64) -> Option<Arc<Self>> {
+        let mut open = OPEN.lock();
+        let (handle, lent) = open.get_mut(&id)?;
+        *lent = true;
+        handle.upgrade()
+    }
+
+    /// Ends the lending of it. If it has been lent, this returns the id to give each worker's
+    /// [`recall`](super::Worker::recall), which is never 0.
+    pub fn close(&self) -> Option<u64> {
+        let (_, lent) = OPEN.lock().remove(&self.id)?;
+        lent.then_some(self.id)
     }
 
     /// Has UCX allocate host memory, which a peer on this host maps and reaches directly.
-    pub fn allocate(context: &Arc<Context>, length: usize) -> Result<Self> {
+    pub fn allocate(context: &Arc<Context>, length: usize) -> Result<Arc<Self>> {
         Self::check(context, length)?;
         let raw = context.map(None, length, false)?;
-        let mut handle = Self {
-            raw,
-            context: context.clone(),
-            address: 0,
-            length,
-            _memory: Payload::EMPTY,
-        };
+        let mut handle = Self::new(context, raw, length, Payload::EMPTY);
         let field_mask = fields!(ucp_mem_attr_field: UCP_MEM_ATTR_FIELD_ADDRESS);
         let mut attributes = ucp_mem_attr_t {
             field_mask,
@@ -63,7 +92,7 @@ impl MemoryHandle {
         let result = unsafe { (api().ucp_mem_query)(raw, &mut attributes) };
         status::check(result, "cannot query memory")?;
         handle.address = attributes.address as usize;
-        Ok(handle)
+        Ok(handle.open())
     }
 
     fn check(context: &Context, length: usize) -> Result<()> {
@@ -90,7 +119,7 @@ impl MemoryHandle {
             status::check(result, "cannot pack a remote key")?;
             let bytes = std::slice::from_raw_parts(packed.cast(), length);
             let key = RemoteKey {
-                packed: bytes,
+                packed: &name_handle(bytes, self.id),
                 base: self.address as u64,
                 size: self.length as u64,
             }
@@ -103,6 +132,7 @@ impl MemoryHandle {
 
 impl Drop for MemoryHandle {
     fn drop(&mut self) {
+        self.close();
         // SAFETY: the registration is owned, and no local transfer uses it.
         unsafe { self.context.unmap(self.raw) };
     }

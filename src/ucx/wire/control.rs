@@ -13,12 +13,18 @@ pub enum Control {
     Closing(u64),
     /// The endpoint is about to go.
     Farewell,
+    /// Asks the receiver to keep the memory handle with this id until it is returned.
+    Borrow(u64),
+    /// The memory handle is closed.
+    Recall(u64),
+    /// No more puts or gets will reach the memory handle.
+    Return(u64),
 }
 
 impl Control {
     /// Whether it goes by rendezvous, and so ends only with the peer's answer.
     pub fn is_answered(self) -> bool {
-        self != Self::Farewell
+        matches!(self, Self::Barrier | Self::Closing(_) | Self::Borrow(_))
     }
 
     pub fn encode(self) -> Vec<u8> {
@@ -26,6 +32,9 @@ impl Control {
             Self::Barrier => (0, 0),
             Self::Closing(worker) => (1, worker),
             Self::Farewell => (2, 0),
+            Self::Borrow(handle) => (3, handle),
+            Self::Recall(handle) => (4, handle),
+            Self::Return(handle) => (5, handle),
         };
         [&[kind], &value.to_le_bytes()[..]].concat()
     }
@@ -36,6 +45,9 @@ impl Control {
             (0, _) => Self::Barrier,
             (1, worker) => Self::Closing(worker),
             (2, _) => Self::Farewell,
+            (3, handle) => Self::Borrow(handle),
+            (4, handle) => Self::Recall(handle),
+            (5, handle) => Self::Return(handle),
             _ => return None,
         })
     }

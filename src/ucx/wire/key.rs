@@ -12,7 +12,22 @@ pub struct RemoteKey<'a> {
     pub size: u64,
 }
 
+/// Ends the packed part of a key that Pinion made, after the id of its handle. UCX stops before both.
+const MARK: &[u8] = b"pinion/1";
+
+/// Appends the id of a memory handle to what UCX has packed for it.
+pub fn name_handle(packed: &[u8], id: u64) -> Vec<u8> {
+    [packed, &id.to_le_bytes(), MARK].concat()
+}
+
 impl<'a> RemoteKey<'a> {
+    /// The id of the memory handle, if its owner is Pinion.
+    pub fn handle(&self) -> Option<u64> {
+        Some(u64::from_le_bytes(
+            *self.packed.strip_suffix(MARK)?.last_chunk()?,
+        ))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let length = (self.packed.len() as u64).to_le_bytes();
         let body = [

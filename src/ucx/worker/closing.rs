@@ -10,11 +10,13 @@ use crate::Error;
 use crate::transport::{Event, Key};
 use crate::ucx::Payload;
 use crate::ucx::api::{RequestParam, Zeroed};
+use crate::ucx::repairs::Grace;
 use crate::ucx::status::{self, Posted, Status};
 use crate::ucx::wire::{self, control::Control};
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
-use ucx1_sys::{ucp_ep_close_flags_t, ucp_op_attr_t};
+use ucx1_sys::{ucp_ep_close_flags_t, ucp_ep_h, ucp_op_attr_t};
 
 /// What a failed peer sent before may still be on its way in, but not for longer than this.
 const LAST_ARRIVALS: Duration = Duration::from_millis(100);
@@ -51,6 +53,8 @@ pub struct Doom {
 pub struct Closing {
     closing: Vec<Id>,
     failed: Vec<(Id, Instant)>,
+    /// What UCX may still use of endpoints that are gone, until it has made progress.
+    remains: Vec<(Box<dyn Any>, Instant)>,
     /// When to look for doomed operations, and when the worker last advanced.
     sweep: Option<(Instant, Instant)>,
     pub inquiry: Inquiry,
@@ -61,7 +65,7 @@ pub struct Closing {
 impl Closing {
     #[inline]
     pub fn is_under_way(&self) -> bool {
-        !self.closing.is_empty() || !self.failed.is_empty()
+        !self.closing.is_empty() || !self.failed.is_empty() || !self.remains.is_empty()
     }
 
     #[inline]
@@ -112,13 +116,25 @@ impl Worker {
     pub(super) fn broken(&mut self, id: Id, status: Status) {
         let endpoint = &mut self.endpoints[id];
         if endpoint.failure.is_none() {
-            let error = status::failure(
-                status,
-                format_args!("the connection to {} ended", endpoint.peer),
-            );
+            let peer = &endpoint.peer;
+            let error = match status {
+                status::NOT_CONNECTED if endpoint.dialed => status::error(
+                    status,
+                    format!("cannot connect to {peer}: nothing listens there"),
+                ),
+                _ => status::failure(status, format_args!("the connection to {peer} ended")),
+            };
             tracing::debug!("{error}");
             endpoint.failure = Some(error);
             self.closing.failed.push((id, Instant::now()));
+        }
+    }
+
+    pub(super) fn end_loans(&mut self, borrower: u64) {
+        for memory in self.loans.take(borrower) {
+            self.closing
+                .remains
+                .push((Box::new(memory), Instant::now()));
         }
     }
 
@@ -126,8 +142,10 @@ impl Worker {
     #[cold]
     pub(super) fn tend_closing(&mut self, advanced: bool) -> bool {
         let now = Instant::now();
-        let due = |(_, since): &mut (Id, Instant)| !advanced || now - *since > LAST_ARRIVALS;
-        let failed: Vec<_> = self.closing.failed.extract_if(.., due).collect();
+        let due = |since: Instant| !advanced || now - since > LAST_ARRIVALS;
+        self.closing.remains.retain(|(_, since)| !due(*since));
+        let failed = self.closing.failed.extract_if(.., |(_, since)| due(*since));
+        let failed: Vec<_> = failed.collect();
         let mut moved = !failed.is_empty();
         for (id, _) in failed {
             self.retire(id, None);
@@ -166,7 +184,7 @@ impl Worker {
                     self.launch(key);
                 }
                 if barrier {
-                    let worker = self.address().ok();
+                    let worker = self.own_address().ok();
                     let worker = worker.and_then(|address| wire::address::worker_id(&address));
                     self.send_control(id, Control::Closing(worker.unwrap_or(0)), Owner::Nobody);
                 }
@@ -216,18 +234,19 @@ impl Worker {
         if by_user {
             endpoint.stage = Stage::Closed;
         }
-        let mut param = RequestParam::zeroed();
         let by_force = endpoint.detects_failure;
         if !by_user {
             endpoint.last_transports = endpoint::transports(self.context.library, raw);
         }
-        if by_force {
-            param.base.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_FLAGS as u32;
-            param.base.flags = ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0;
-        }
+        // Without force, UCX goes on serving the peer's puts, and so its loans stand.
+        let borrower = (by_force || !by_user).then_some(endpoint.sender);
         self.by_handle.remove(&(raw as usize));
         self.mailbox.senders.forget(raw);
         self.closing.closing.retain(|closing| *closing != id);
+        if let Some(borrower) = borrower {
+            self.end_loans(borrower);
+        }
+        self.loans.forget(id);
         self.keys.retain(|_, key| key.endpoint != id);
         // A receive that waits at a gate may yet get what has arrived.
         let spared = if by_user {
@@ -242,12 +261,12 @@ impl Worker {
             self.doom(key, &cause, by_force);
             self.withdraw(key, &cause, true);
         }
-        // SAFETY: the endpoint is closed once, and UCX finishes a freed request by itself.
-        unsafe {
-            if let Posted::Pending(request) = (self.api.ucp_ep_close_nbx)(raw, &param).into() {
-                (self.api.ucp_request_free)(request);
-            }
+        // SAFETY: the endpoint is alive, and the remains go before the worker.
+        if let Some(grace) = unsafe { Grace::new(raw) } {
+            self.closing.remains.push((Box::new(grace), Instant::now()));
         }
+        // SAFETY: the worker has given the endpoint up.
+        unsafe { self.close_raw(raw, by_force) };
         self.settle();
         self.fail_queued_groups(Some(id), &cause);
         self.settle();
@@ -267,6 +286,22 @@ impl Worker {
         }
         if by_user {
             self.forget(id);
+        }
+    }
+
+    /// # Safety
+    /// The endpoint must be alive, and of no further use.
+    pub(super) unsafe fn close_raw(&mut self, raw: ucp_ep_h, by_force: bool) {
+        let mut param = RequestParam::zeroed();
+        if by_force {
+            param.base.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_FLAGS as u32;
+            param.base.flags = ucp_ep_close_flags_t::UCP_EP_CLOSE_FLAG_FORCE.0;
+        }
+        // SAFETY: the caller vouches for the endpoint, and UCX finishes a freed request by itself.
+        unsafe {
+            if let Posted::Pending(request) = (self.api.ucp_ep_close_nbx)(raw, &param).into() {
+                (self.api.ucp_request_free)(request);
+            }
         }
     }
 
@@ -353,6 +388,9 @@ impl Worker {
         }
         self.discard_unclaimed_tags();
         self.keys.clear();
+        self.closing
+            .remains
+            .retain(|(remains, _)| !remains.is::<Grace>());
         let left = self.table.keys(|_| true);
         let mut payloads = Vec::new();
         for operation in left.into_iter().filter_map(|key| self.table.remove(key)) {
@@ -372,7 +410,7 @@ impl Worker {
 
         self.drop_groups();
         self.endpoints.clear();
-        self.strangers = Default::default();
+        (self.strangers, self.loans) = Default::default();
         (self.closing, self.gates, self.transfers) = Default::default();
     }
 }

@@ -1,15 +1,17 @@
 //! Pinion's own messages between workers.
 
 use super::am::{bytes, is_rendezvous, reply_endpoint};
-use super::notices::{Inbox, Notice};
+use super::notices::{Inbox, Notice, callback};
 use super::operation::{Job, Operation, Owner};
 use super::senders::Sender;
 use super::{Id, Worker};
 use crate::ucx::Payload;
-use crate::ucx::status::{self, Status};
-use crate::ucx::wire::control::Control;
+use crate::ucx::api::{RequestParam, Zeroed, api};
+use crate::ucx::status::{self, Posted, Status};
+use crate::ucx::wire::control::{self, Control};
 use std::ffi::c_void;
-use ucx1_sys::ucp_am_recv_param_t;
+use ucx1_sys::ucp_op_attr_t::*;
+use ucx1_sys::{ucp_am_recv_param_t, ucp_send_am_flags};
 
 pub(super) unsafe extern "C" fn on_control(
     mailbox: *mut c_void,
@@ -36,7 +38,38 @@ pub(super) unsafe extern "C" fn on_control(
     status::IN_PROGRESS
 }
 
+unsafe extern "C" fn on_replied(request: *mut c_void, _status: Status, header: *mut c_void) {
+    // SAFETY: UCX hands the boxed header back once, with its request complete.
+    unsafe {
+        drop(Box::from_raw(header.cast::<Vec<u8>>()));
+        (api().ucp_request_free)(request);
+    }
+}
+
 impl Worker {
+    /// Sends to a peer that the user may have no endpoint to. Nobody hears of the end.
+    pub(super) fn reply(&mut self, to: Sender, control: Control) {
+        if !self.mailbox.senders.is_live(to) {
+            return;
+        }
+        let header = Box::into_raw(Box::new(control.encode()));
+        let mut param = RequestParam::zeroed();
+        param.base.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK as u32
+            | UCP_OP_ATTR_FIELD_USER_DATA as u32
+            | UCP_OP_ATTR_FIELD_FLAGS as u32;
+        param.base.flags = ucp_send_am_flags::UCP_AM_SEND_FLAG_REPLY.0;
+        param.base.cb.send = callback!(on_replied);
+        param.base.user_data = header.cast();
+        // SAFETY: the endpoint is alive, and the header is freed only once UCX is done with it.
+        unsafe {
+            let (bytes, length) = ((*header).as_ptr(), (*header).len());
+            let sent = (self.api.ucp_am_send_nbx)(to.raw, control::ID, bytes, length, 0, 0, &param);
+            if let Posted::Ended(_) = sent.into() {
+                drop(Box::from_raw(header));
+            }
+        }
+    }
+
     pub(super) fn send_control(&mut self, id: Id, control: Control, owner: Owner) {
         let job = Job::Control {
             header: control.encode().into(),
@@ -52,6 +85,10 @@ impl Worker {
         match (control, self.endpoint_of(sender)) {
             (Control::Closing(worker), None) => self.strangers.note_closing(sender, worker),
             (Control::Farewell, Some(id)) => self.broken(id, status::CONNECTION_RESET),
+            (Control::Farewell, None) => self.dismiss(sender),
+            (Control::Borrow(handle), _) => self.lend(sender, handle),
+            (Control::Recall(handle), Some(id)) => self.recalled(id, handle),
+            (Control::Return(handle), _) => self.returned(sender, handle),
             _ => {}
         }
     }

@@ -25,6 +25,10 @@ pub struct Endpoint {
     /// The number by which events name it as a sender.
     pub sender: u64,
     pub by_address: bool,
+    /// Whether this side has connected to a listener.
+    pub dialed: bool,
+    /// Whether it is known to have its final lanes.
+    pub established: bool,
     pub detects_failure: bool,
     pub stage: Stage,
     /// Why nothing more can be sent.
@@ -78,7 +82,7 @@ impl Worker {
             address: address.as_ptr().cast(),
             ..Zeroed::zeroed()
         };
-        let peer = "a worker address";
+        let peer = "the peer worker";
         let made = self.create_raw(params, peer, detect_failure);
         if made
             .as_ref()
@@ -124,6 +128,7 @@ impl Worker {
     ) -> Result<Id> {
         let raw = self.create_raw(params, &peer, detects_failure)?;
         let id = self.add_endpoint(raw, peer, detects_failure);
+        self.endpoints[id].dialed = params.conn_request.is_null();
         self.settle();
         Ok(id)
     }
@@ -157,6 +162,8 @@ impl Worker {
             peer,
             sender: 0,
             by_address: false,
+            dialed: false,
+            established: false,
             detects_failure,
             stage: Stage::Open,
             failure: None,

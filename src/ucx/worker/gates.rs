@@ -1,8 +1,9 @@
-//! Holds a transfer back until the GPU has finished with its buffer, and with it every later one
-//! that must not overtake it.
+//! Holds a transfer back until the GPU has finished with its buffer, or a peer has confirmed its
+//! key, and with it every later one that must not overtake it.
 
 use super::notices::Notice;
 use super::operation::{Job, Operation};
+use super::rma::Standing;
 use super::{Id, Worker};
 use crate::cuda::Event;
 use crate::transport::Key;
@@ -74,7 +75,11 @@ impl Worker {
         for lane in self.gates.0.keys().copied().collect::<Vec<_>>() {
             while let Some((key, ready)) = self.gates.0.get(&lane).and_then(VecDeque::front) {
                 let (key, ready) = (*key, ready.as_ref().map_or(Ok(true), Event::is_done));
-                if matches!(ready, Ok(false)) {
+                let standing = self
+                    .table
+                    .get(key)
+                    .map(|operation| operation.job.standing());
+                if matches!(ready, Ok(false)) || standing == Some(Standing::Waiting) {
                     break;
                 }
                 self.gates.release(lane, key);

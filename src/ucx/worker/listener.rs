@@ -5,7 +5,7 @@ use super::notices::{Mailbox, Notice};
 use super::{Id, Worker, event};
 use crate::transport::Event;
 use crate::ucx::api::{Zeroed, fields};
-use crate::ucx::status;
+use crate::ucx::{repairs, status};
 use crate::{Error, Result};
 use slotmap::SlotMap;
 use socket2::SockAddr;
@@ -112,8 +112,8 @@ impl Worker {
             self.reject(request);
         }
         if let Some(listener) = self.listeners.listening.remove(id) {
-            // SAFETY: the listener is alive, and has no request left.
-            unsafe { (self.api.ucp_listener_destroy)(listener.raw) };
+            // SAFETY: the listener is alive and has no request left, and no callback is running.
+            unsafe { repairs::destroy_listener(listener.raw) };
         }
     }
 

@@ -12,6 +12,7 @@ mod frames;
 mod gates;
 mod inquiry;
 mod listener;
+mod loans;
 mod notices;
 mod operation;
 mod posting;
@@ -80,6 +81,9 @@ pub struct Options {
 /// How often a sleeping worker looks at what no descriptor reports: streams and deadlines.
 const GATE_TICK: Duration = Duration::from_micros(50);
 const CLOSE_TICK: Duration = Duration::from_millis(10);
+/// A sender on this host that dies in mid-message takes the next wake-up with it. UCX's keep-alive
+/// timer makes up for that only on a worker that has an endpoint.
+const STRANGER_TICK: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     /// Null once the worker has shut down.
@@ -107,11 +111,14 @@ pub struct Worker {
     groups: frames::Groups,
     offers: SlotMap<Id, am::Offer>,
     keys: SlotMap<Id, rma::Unpacked>,
+    loans: loans::Loans,
     /// Bytes of streams that wait for a receive.
     unread: usize,
     /// Bytes of active messages that wait for a receive, as their keeper last reported.
     unclaimed_messages: usize,
     warned_full: bool,
+    /// Whether peers may have its address.
+    is_addressed: Cell<bool>,
 }
 
 // SAFETY: the UCX worker is in serialized mode, which any one thread at a time may use.
@@ -153,9 +160,11 @@ impl Worker {
             groups: Default::default(),
             offers: SlotMap::default(),
             keys: SlotMap::default(),
+            loans: Default::default(),
             unread: 0,
             unclaimed_messages: 0,
             warned_full: false,
+            is_addressed: Cell::new(false),
         };
         // SAFETY: the worker is alive, and its context has the wake-up feature.
         let result = unsafe { (api().ucp_worker_get_efd)(raw, &mut worker.descriptor) };
@@ -203,6 +212,11 @@ impl Worker {
     }
 
     pub fn address(&self) -> Result<Vec<u8>> {
+        self.is_addressed.set(true);
+        self.own_address()
+    }
+
+    fn own_address(&self) -> Result<Vec<u8>> {
         let found = self.query(fields!(ucp_worker_attr_field: UCP_WORKER_ATTR_FIELD_ADDRESS))?;
         // SAFETY: the address has this length, and is valid until it is released.
         unsafe {
@@ -326,6 +340,7 @@ impl Driver for Worker {
     fn arm(&mut self) -> Rest {
         let tick = (!self.gates.is_empty()).then_some(GATE_TICK);
         let tick = tick.or(self.closing.needs_tending().then_some(CLOSE_TICK));
+        let tick = tick.or(self.is_addressed.get().then_some(STRANGER_TICK));
         if self.raw.is_null() {
             return Rest::Until(Vec::new(), None);
         }

@@ -84,6 +84,8 @@ pub enum Owner {
     /// The multi-frame message with this key.
     Group(Key),
     Inquiry,
+    /// A step in borrowing or returning a peer's memory.
+    Errand(Id),
     Nobody,
 }
 
@@ -266,6 +268,7 @@ impl Worker {
                 self.part_ended(group, failure)
             }
             (Owner::Inquiry, _) => self.answered(),
+            (Owner::Errand(errand), failure) => self.errand_ended(errand, failure),
             (Owner::Nobody, _) => {}
         }
     }

@@ -3,6 +3,7 @@
 use super::backlog::Wanted;
 use super::notices::{self, Notice, callback};
 use super::operation::{Job, Operation};
+use super::rma::Standing;
 use super::{Id, Worker, am, bind_cuda};
 use crate::transport::{self, Key};
 use crate::ucx::api::{Api, FIELD_MEMH, RequestParam, Zeroed};
@@ -69,7 +70,7 @@ impl Worker {
                 self.tags.unclaimed_bytes() == 0
                     && !self.tags.backlog.takes(u64::MAX, self.table.len())
             }
-            _ => !job.is_receive(),
+            _ => !job.is_receive() && job.standing() == Standing::Usable,
         };
         if !plain
             || payload.device
@@ -100,8 +101,9 @@ impl Worker {
         self.context.memory_type(operation.payload.device)?;
         let ready = operation.payload.ready_event()?;
         let lane = operation.lane();
+        let waits = ready.is_some() || operation.job.standing() == Standing::Waiting;
         let key = self.insert(operation);
-        if ready.is_some() || self.options.delayed_submission || self.gates.is_closed(lane) {
+        if waits || self.options.delayed_submission || self.gates.is_closed(lane) {
             self.gates.hold(lane, key, ready);
         } else {
             self.launch(key);
@@ -187,6 +189,9 @@ impl Worker {
             }
             _ if !job.is_receive() && (endpoint.is_null() || failure.is_some()) => {
                 return Err(cause());
+            }
+            Job::Put { key, .. } | Job::Get { key, .. } => {
+                key.refusal.get().cloned().map_or(Ok(()), Err)?
             }
             _ => {}
         }
@@ -292,10 +297,10 @@ unsafe fn post(
                 ..
             })) => (api.ucp_am_recv_data_nbx)(worker, *data, address, length, param),
             Job::Put { remote, key } => {
-                (api.ucp_put_nbx)(endpoint, address, length, *remote, key.0, param)
+                (api.ucp_put_nbx)(endpoint, address, length, *remote, key.raw.get(), param)
             }
             Job::Get { remote, key } => {
-                (api.ucp_get_nbx)(endpoint, address, length, *remote, key.0, param)
+                (api.ucp_get_nbx)(endpoint, address, length, *remote, key.raw.get(), param)
             }
             Job::Flush => (api.ucp_ep_flush_nbx)(endpoint, param),
             Job::StreamRecv { .. } | Job::AmFetch(_) | Job::Group => {

@@ -7,6 +7,7 @@ use crate::ucx::api::api;
 use crate::ucx::wire::key::RemoteKey;
 use crate::ucx::{Payload, feature, status};
 use crate::{Error, Kind, Result};
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use ucx1_sys::ucp_rkey_h;
 
@@ -14,12 +15,51 @@ use ucx1_sys::ucp_rkey_h;
 const PADDING: usize = 512;
 
 /// Shared with the operations that use it, and dropped before the UCX worker.
-pub struct Rkey(pub ucp_rkey_h);
+pub struct Rkey {
+    /// Null until it has been unpacked.
+    pub raw: Cell<ucp_rkey_h>,
+    pub standing: Cell<Standing>,
+    /// Why it is revoked.
+    pub refusal: OnceCell<Error>,
+    serialized: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// The connection has yet to be made, or the owner to say that the memory is still there.
+    Waiting,
+    Usable,
+    Revoked,
+}
+
+impl Rkey {
+    pub fn revoke(&self, cause: Error) {
+        self.standing.set(Standing::Revoked);
+        self.refusal.get_or_init(|| cause);
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.standing.get() == Standing::Waiting
+    }
+}
+
+impl Job {
+    /// That of the key that the job needs, if it needs one.
+    #[inline(always)]
+    pub fn standing(&self) -> Standing {
+        match self {
+            Self::Put { key, .. } | Self::Get { key, .. } => key.standing.get(),
+            _ => Standing::Usable,
+        }
+    }
+}
 
 impl Drop for Rkey {
     fn drop(&mut self) {
-        // SAFETY: the key is owned, no operation holds it, and its worker is alive.
-        unsafe { (api().ucp_rkey_destroy)(self.0) };
+        if !self.raw.get().is_null() {
+            // SAFETY: the key is owned, no operation holds it, and its worker is alive.
+            unsafe { (api().ucp_rkey_destroy)(self.raw.get()) };
+        }
     }
 }
 
@@ -35,24 +75,60 @@ impl Worker {
     /// transfers fail with the cause.
     pub fn unpack_key(&mut self, endpoint: Id, serialized: &[u8]) -> Result<Id> {
         self.require(feature::RMA)?;
-        let RemoteKey { packed, base, size } = RemoteKey::decode(serialized)?;
+        let RemoteKey { base, size, .. } = RemoteKey::decode(serialized)?;
         let state = self.usable(endpoint)?;
         if state.failure.is_some() {
             return Ok(Id::default());
         }
-        let raw = state.raw;
-        super::bind_cuda();
-        let packed = [packed, &[0; PADDING]].concat();
-        let mut key = std::ptr::null_mut();
-        // SAFETY: the endpoint is alive, and the key's structure has been checked.
-        let result = unsafe { (self.api.ucp_ep_rkey_unpack)(raw, packed.as_ptr(), &mut key) };
-        status::check(result, "cannot use the remote key on this endpoint")?;
+        let key = Rc::new(Rkey {
+            raw: Cell::default(),
+            standing: Cell::new(Standing::Waiting),
+            refusal: OnceCell::new(),
+            serialized: serialized.to_vec(),
+        });
+        if state.by_address || state.established {
+            self.activate(endpoint, &key)?;
+        } else {
+            // UCX 1.22 crashes on a key that was unpacked before such an endpoint had its lanes.
+            self.activate_once_connected(endpoint, &key);
+        }
+        self.settle();
         Ok(self.keys.insert(Unpacked {
-            key: Rc::new(Rkey(key)),
+            key,
             endpoint,
             base,
             size,
         }))
+    }
+
+    /// Hands a key to UCX, and borrows its memory if that is Pinion's.
+    pub(super) fn activate(&mut self, endpoint: Id, key: &Rc<Rkey>) -> Result<()> {
+        let decoded = RemoteKey::decode(&key.serialized)?;
+        let state = self
+            .endpoints
+            .get_mut(endpoint)
+            .filter(|it| it.failure.is_none());
+        let state =
+            state.ok_or_else(|| status::error(status::NOT_CONNECTED, "the endpoint has ended"))?;
+        state.established = true;
+        super::bind_cuda();
+        let packed = [decoded.packed, &[0; PADDING]].concat();
+        let (mut raw, mut local) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the endpoint is alive, and the key's structure has been checked.
+        let result = unsafe { (self.api.ucp_ep_rkey_unpack)(state.raw, packed.as_ptr(), &mut raw) };
+        status::check(result, "cannot use the remote key on this endpoint")?;
+        key.raw.set(raw);
+        // SAFETY: the key is alive, and the address is its own.
+        let mapped =
+            unsafe { (self.api.ucp_rkey_ptr)(raw, decoded.base, &mut local) } == status::OK;
+        // Memory that is mapped here stays so, whatever its owner does.
+        if mapped || decoded.handle().is_none() {
+            key.standing.set(Standing::Usable);
+        }
+        if let Some(handle) = decoded.handle() {
+            self.borrow(endpoint, key, handle);
+        }
+        Ok(())
     }
 
     pub fn close_key(&mut self, key: Id) {

@@ -60,6 +60,14 @@ impl Senders {
         self.last.take();
     }
 
+    /// Whether UCX still has its endpoint.
+    pub fn is_live(&self, sender: Sender) -> bool {
+        self.live
+            .borrow()
+            .get(&sender.raw)
+            .is_some_and(|(number, _)| *number == sender.number)
+    }
+
     pub fn is_stranger(&self, sender: Sender) -> bool {
         self.live.borrow().get(&sender.raw) == Some(&(sender.number, true))
     }

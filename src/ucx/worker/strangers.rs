@@ -94,11 +94,21 @@ impl Worker {
         }
     }
 
+    /// Over shared memory, UCX would keep the endpoint of a stranger that has closed for as long as
+    /// its process lives.
+    pub(super) fn dismiss(&mut self, stranger: Sender) {
+        if self.mailbox.senders.is_stranger(stranger) {
+            // SAFETY: the endpoint is alive. Its watch ends with it, unless UCX refuses to use force.
+            unsafe { self.close_raw(stranger.raw, true) };
+        }
+    }
+
     pub(super) fn stranger_gone(&mut self, Sender { number, .. }: Sender) {
         let Some(stranger) = self.strangers.present.remove(&number) else {
             return;
         };
         self.note_loss();
+        self.end_loans(number);
         let has_mail = stranger.has_messages || !stranger.stream.is_empty();
         if let (true, Some(worker)) = (has_mail, stranger.closing) {
             self.strangers.departed.insert((worker, number), stranger);

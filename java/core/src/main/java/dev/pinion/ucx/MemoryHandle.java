@@ -8,9 +8,8 @@ import java.lang.ref.Reference;
 /**
  * Memory that peers can put to and get from, once they have its {@link #remoteKey}.
  *
- * <p>The caller closes it, and only after every peer is done with the key: UCX cannot revoke one.
- * For the same reason it is never freed by the garbage collector. Any thread may use it; use after
- * {@link #close} is an {@link IllegalStateException}.
+ * <p>The caller closes it; the garbage collector never does, since a peer may still have the key.
+ * Any thread may use it; use after {@link #close} is an {@link IllegalStateException}.
  */
 public final class MemoryHandle implements AutoCloseable {
   private final long handle;
@@ -74,7 +73,11 @@ public final class MemoryHandle implements AutoCloseable {
     return RemoteKey.fromBytes(NativeUcx.key(handle));
   }
 
-  /** Ends the registration. Closing again does nothing. */
+  /**
+   * Revokes the key, without waiting. Pinion's peers hear of it, and their later puts and gets fail
+   * with {@link InvalidAddressException}; the memory is held until their earlier ones have landed.
+   * Any other peer, such as UCXX, must be done with the key first. Closing again does nothing.
+   */
   @Override
   public void close() {
     synchronized (this) {
@@ -83,7 +86,12 @@ public final class MemoryHandle implements AutoCloseable {
       }
       closed = true;
     }
-    NativeUcx.closeMemory(handle);
+    long lent = NativeUcx.closeMemory(handle);
+    if (lent != 0) {
+      for (WorkerLoop loop : WorkerLoop.all()) {
+        loop.ifOpen(worker -> NativeWorker.recall(worker, lent));
+      }
+    }
     if (ownsBuffer) {
       buffer.close();
     }

@@ -46,7 +46,7 @@ final class NativeUcx {
 
   static native byte[] key(long memory);
 
-  static native void closeMemory(long memory);
+  static native long closeMemory(long memory);
 
   static native void checkAddress(byte[] address);
 

@@ -120,5 +120,7 @@ final class NativeWorker {
 
   static native long unpackKey(long worker, long endpoint, byte[] key);
 
+  static native void recall(long worker, long memory);
+
   static native void closeKey(long worker, long key);
 }

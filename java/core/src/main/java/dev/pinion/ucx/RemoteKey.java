@@ -7,9 +7,10 @@ import org.jspecify.annotations.Nullable;
 /**
  * Access to a peer's {@link MemoryHandle}, on any endpoint to that peer.
  *
- * <p>Its first use on an endpoint unpacks it there. That is freed by {@link #close}, or else when
- * the endpoint ends. Any thread may use it; a put or get after {@link #close} is an {@link
- * IllegalStateException}.
+ * <p>Its first use on an endpoint unpacks it there and, unless the memory can be mapped, waits for
+ * a Pinion peer to confirm that the handle is open. The unpacked key is freed by {@link #close}, or
+ * else when the endpoint ends. Any thread may use it; a put or get after {@link #close} is an
+ * {@link IllegalStateException}.
  */
 public final class RemoteKey implements AutoCloseable {
   private final byte[] bytes;

@@ -11,10 +11,13 @@ import java.nio.ByteBuffer;
 import java.nio.ReadOnlyBufferException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
+import java.util.WeakHashMap;
 import java.util.function.LongConsumer;
 import java.util.function.LongFunction;
 import java.util.function.LongToIntFunction;
@@ -40,6 +43,9 @@ final class WorkerLoop extends ProgressLoop {
   /** Up to here, copying a {@code ByteBuffer} costs less than holding it or a pool's buffer. */
   private static final int SHORT_SEND = 1024;
 
+  private static final Set<WorkerLoop> ALL =
+      Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
+
   final long handle;
   final Map<Long, Endpoint> endpoints = new HashMap<>();
   final Map<Long, Listener> listeners = new HashMap<>();
@@ -56,6 +62,12 @@ final class WorkerLoop extends ProgressLoop {
     done = new Transfer.Plain(this, 0);
     done.end(null);
     NativeUcx.CLEANER.register(this, () -> NativeWorker.close(handle, true));
+    ALL.add(this);
+  }
+
+  /** Returns the loops that have not been collected, any of which may have lent a memory handle. */
+  static WorkerLoop[] all() {
+    return ALL.toArray(new WorkerLoop[0]);
   }
 
   static Failure failure(int status, String message) {

@@ -14,6 +14,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
+import dev.pinion.memory.MemoryBuffer;
 import dev.pinion.memory.PinnedPool;
 import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
@@ -22,7 +23,6 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.HexFormat;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
@@ -70,8 +70,7 @@ class PeerFailureTest {
   /** Prints its worker's address, and waits. */
   static final class Addressed {
     public static void main(String[] args) throws Exception {
-      System.out.println(
-          "at " + HexFormat.of().formatHex(Context.create().createWorker().address().toBytes()));
+      System.out.println("at " + Remote.hex(Context.create().createWorker()));
       System.in.read();
     }
   }
@@ -81,8 +80,7 @@ class PeerFailureTest {
     try (Context context = Context.create();
         Worker worker = context.createWorker();
         Child peer = Child.jvm(Addressed.class).start()) {
-      Endpoint endpoint =
-          worker.connect(Address.fromBytes(HexFormat.of().parseHex(peer.awaitLine("at "))));
+      Endpoint endpoint = worker.connect(Remote.address(peer.awaitLine("at ")));
       endpoint.flush().await(PATIENCE);
       Request<?> receive = endpoint.tagRecv(new byte[1], TAG);
       peer.kill();
@@ -145,14 +143,90 @@ class PeerFailureTest {
     }
   }
 
+  private static Remote eagerPeer(Worker worker) throws Exception {
+    return new Remote(worker, Remote.Part.STALL, child -> child.env("UCX_RNDV_THRESH", "1g"));
+  }
+
+  /** Has the peer send the start of a message. */
+  private static void stall(Worker worker, Remote peer, int kind) throws InterruptedException {
+    peer.child.awaitLine("connected");
+    peer.endpoint.flush().await(PATIENCE);
+    // With this side not reading, the peer gets no further than its transport's queue.
+    Runnable start =
+        () -> {
+          peer.endpoint.tagSend(new byte[0], Tag.of(kind));
+          assertDoesNotThrow(() -> peer.child.awaitLine("played"));
+        };
+    assertTrue(worker.runBeforeProgress(start, PATIENCE));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aReceiveOfTheWorkerFailsWithItsSenderAndTakesNoOtherAlong(boolean postedLate)
+      throws Exception {
+    Tag slowTag = Tag.of(8);
+    Tag idleTag = Tag.of(9);
+    try (Pair pair = new Pair();
+        Worker slow = pair.context.createWorker(ProgressMode.CALLER);
+        HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(Remote.LARGE);
+        Remote peer = eagerPeer(pair.serverWorker)) {
+      Worker worker = pair.serverWorker;
+      Endpoint fromSlow = slow.connect(worker.address());
+      worker.connect(slow.address());
+      fromSlow.amSend(new byte[100_000]).await(PATIENCE);
+      Request<?> slowReceive = worker.tagRecv(new byte[100_000], slowTag, TagMask.FULL);
+      fromSlow.tagSend(new byte[100_000], slowTag);
+      var idle = Pair.times(3, i -> worker.tagRecv(new byte[3], idleTag, TagMask.FULL));
+      Request<?> early = postedLate ? null : worker.tagRecv(buffer, TAG, TagMask.FULL);
+      stall(worker, peer, 0);
+      peer.child.kill();
+      eventually(() -> !peer.endpoint.isAlive());
+      Request<?> stranded = postedLate ? worker.tagRecv(buffer, TAG, TagMask.FULL) : early;
+
+      // Until the slow peer answers, either message may be its.
+      assertThrows(TimedOutException.class, () -> slowReceive.await(Duration.ofMillis(1600)));
+      eventually(() -> !slow.progress() && stranded.isCompleted());
+      assertThrows(ConnectionResetException.class, stranded::await);
+      slowReceive.await(PATIENCE);
+      for (int i = 0; i < idle.size(); i++) {
+        pair.client.tagSend(new byte[i], idleTag);
+        assertEquals(i, idle.get(i).await(PATIENCE).length());
+      }
+    }
+  }
+
+  @Test
+  void aCloseLetsAMultiFrameMessageFinish() {
+    try (Pair pair = new Pair()) {
+      Request<List<MemoryBuffer>> frames = pair.server.tagMultiRecv(TAG);
+      pair.client.tagSend(framesHeader(1, 10), TAG);
+      pair.client.tagSend(new byte[0], Tag.of(1));
+      pair.await(pair.server.tagRecv(new byte[0], Tag.of(1)));
+      Request<?> closing = pair.server.closeAsync(PATIENCE);
+      pair.client.tagSend(new byte[10], TAG);
+      pair.await(frames).forEach(MemoryBuffer::close);
+      pair.await(closing);
+    }
+  }
+
+  @Test
+  void aRefusedMessageForACallbackFailsNoReceive() {
+    try (Pair pair = new Pair(worker -> worker.maxMessageBytes(10))) {
+      AmCallbackId id = AmCallbackId.of("test", 1);
+      pair.serverWorker.registerAmCallback(id, AmMessage::close);
+      pair.client.amSend(new byte[11], AmOptions.DEFAULT.withCallback(id));
+      pair.client.amSend(new byte[] {1});
+      assertArrayEquals(new byte[] {1}, Bytes.take(pair.await(pair.server.amRecv())));
+    }
+  }
+
   @ParameterizedTest
   @ValueSource(ints = {0, 1, 2})
   void aHalfReceivedMessageFailsAndItsBufferWaitsForUcx(int kind) throws Exception {
     try (PinnedPool pool = PinnedPool.builder(Remote.LARGE).build()) {
       try (Context context = Context.create();
           Worker worker = context.createWorker();
-          Remote peer =
-              new Remote(worker, Remote.Part.STALL, child -> child.env("UCX_RNDV_THRESH", "1g"))) {
+          Remote peer = eagerPeer(worker)) {
         Endpoint endpoint = peer.endpoint;
         HostMemoryBuffer buffer = pool.allocate(Remote.LARGE);
         buffer.setByte(0, (byte) 1);
@@ -160,15 +234,7 @@ class PeerFailureTest {
             kind == 0
                 ? endpoint.tagRecv(buffer, TAG)
                 : kind == 1 ? endpoint.streamRecv(buffer) : endpoint.amRecv();
-        peer.child.awaitLine("connected");
-        endpoint.flush().await(PATIENCE);
-        // With this side not reading, the peer gets no further than its transport's queue.
-        Runnable start =
-            () -> {
-              endpoint.tagSend(new byte[0], Tag.of(kind));
-              assertDoesNotThrow(() -> peer.child.awaitLine("played"));
-            };
-        assertTrue(worker.runBeforeProgress(start, PATIENCE));
+        stall(worker, peer, kind);
         eventually(() -> kind == 2 || buffer.getByte(0) == 0);
         buffer.close();
         peer.child.kill();

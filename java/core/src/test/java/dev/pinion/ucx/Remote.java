@@ -12,13 +12,14 @@ import dev.pinion.testing.Child;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.ArrayDeque;
+import java.util.HexFormat;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.UnaryOperator;
 
 /** A peer in a JVM of its own, which plays one part and then waits to be ended. */
-final class Remote implements AutoCloseable {
+public final class Remote implements AutoCloseable {
   static final int LARGE = 64 << 20;
   static final int FLOOD = 10_000_000;
 
@@ -62,6 +63,16 @@ final class Remote implements AutoCloseable {
         throw new AssertionError("The peer did not connect:\n" + child.await().output(), e);
       }
     }
+  }
+
+  /** Returns a worker's address as a word, for a child's command line or output. */
+  public static String hex(Worker worker) {
+    return HexFormat.of().formatHex(worker.address().toBytes());
+  }
+
+  /** Reads what {@link #hex} gave. */
+  public static Address address(String hex) {
+    return Address.fromBytes(HexFormat.of().parseHex(hex));
   }
 
   @Override

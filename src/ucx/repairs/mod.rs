@@ -1,0 +1,136 @@
+//! Repairs the faults with which the jar's UCX would crash or hang when a peer dies or something
+//! closes. No setting and no call avoids them, so five of its function pointers are replaced.
+//!
+//! That takes UCX's private layouts, and so it is done to one build alone, which is recognized by
+//! where its functions lie. A new build needs new offsets, or none: `RepairsTest` shows which.
+
+mod listener;
+mod queue;
+mod worker;
+
+pub use listener::destroy_listener;
+pub use worker::Grace;
+
+use super::status::{self, Status};
+use crate::transport::loading;
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+/// Where libuct and libucp are loaded, or 0 if they are not the known build.
+static UCT: AtomicUsize = AtomicUsize::new(0);
+static UCP: AtomicUsize = AtomicUsize::new(0);
+
+/// A function or variable of the known build: its library, and its offset there.
+#[derive(Clone, Copy)]
+struct Place(&'static AtomicUsize, usize);
+
+const MM_FLUSH: Place = Place(&UCT, 0x1cbf0);
+const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
+const MM_CHECK: Place = Place(&UCT, 0x1cc60);
+const CLOSE_SOCKET: Place = Place(&UCT, 0x2a060);
+const FAST_FORWARD: Place = Place(&UCP, 0x4eb80);
+const PUT_ANSWER: Place = Place(&UCP, 0x802f0);
+const GET_ANSWER: Place = Place(&UCP, 0x80560);
+const LEAVE_KEEPALIVE: Place = Place(&UCP, 0x5aa10);
+const DELETE_ENDPOINT: Place = Place(&UCP, 0x3c530);
+const WIREUP_CHECK: Place = Place(&UCP, 0xcabb0);
+
+const REQUEST_RELEASED: u32 = 2;
+
+type LaneFunction<T> = unsafe extern "C" fn(*mut T, c_uint, *mut c_void) -> Status;
+
+impl Place {
+    #[inline(always)]
+    fn address(self) -> usize {
+        self.0.load(Relaxed) + self.1
+    }
+
+    /// # Safety
+    /// The build must be the known one, and `F` a pointer to the type of the function here.
+    #[inline(always)]
+    unsafe fn function<F>(self) -> F {
+        // SAFETY: the caller vouches for it.
+        unsafe { std::mem::transmute_copy(&self.address()) }
+    }
+}
+
+/// The start of `ucp_request_t`.
+#[repr(C)]
+struct Request {
+    _status: u32,
+    flags: u32,
+    _between: [u64; 4],
+    datatype: u64,
+    _state: [u64; 23],
+    progress: usize,
+}
+
+/// The start of `ucp_wireup_ep_t`, which stands in for a lane until the peer has answered.
+#[repr(C)]
+struct Wireup {
+    _base: [usize; 3],
+    /// A `uct_ep_t`, which starts with its interface, which starts with its functions.
+    lane: *mut *const [usize; 29],
+}
+
+/// Returns whether `library` is the build that can be repaired. Workers made before keep the faults.
+///
+/// # Safety
+/// `library` must be libucp, and stay loaded.
+pub unsafe fn apply(library: &libloading::Library) -> bool {
+    let base = |name: &str, Place(_, offset)| {
+        // SAFETY: only the function's address is taken.
+        let address = *unsafe { library.get::<usize>(name) }.ok()?;
+        loading::base_of(address).filter(|base| address - base == offset)
+    };
+    let (Some(uct), Some(_), Some(ucp)) = (
+        base("uct_mm_ep_flush", MM_FLUSH),
+        base("uct_tcp_sockcm_close_ep", CLOSE_SOCKET),
+        base("ucp_request_send_state_ff", FAST_FORWARD),
+    ) else {
+        return false;
+    };
+    UCT.store(uct, Relaxed);
+    UCP.store(ucp, Relaxed);
+    for (pointer, replacement) in [
+        (Place(&UCT, 0x3b490), queue::flush as *const ()),
+        (Place(&UCT, 0x3b510), queue::progress as *const ()),
+        (Place(&UCP, 0x10_2350), fast_forward as *const ()),
+        (Place(&UCP, 0x10_24e8), worker::leave_keepalive as *const ()),
+        (Place(&UCP, 0x10_88a0), check_wireup as *const ()),
+    ] {
+        // SAFETY: in this build, each is an aligned pointer in writable memory, to a function of
+        // the replacement's type.
+        unsafe { AtomicUsize::from_ptr(pointer.address() as _) }.store(replacement as _, Release);
+    }
+    true
+}
+
+/// UCX leaves the data type of its answers to puts and gets unset. When it drops one that waits for
+/// a dead peer, it may take that for a gather list and free a wild pointer; and it leaks the rest.
+unsafe extern "C" fn fast_forward(request: *mut Request, status: c_int) {
+    // SAFETY: UCX passes a request that is this thread's, and `apply` has recognized the build.
+    unsafe {
+        if [PUT_ANSWER.address(), GET_ANSWER.address()].contains(&(*request).progress) {
+            (*request).datatype = ucx1_sys::ucp_dt_make_contig(1);
+            (*request).flags |= REQUEST_RELEASED;
+        }
+        FAST_FORWARD.function::<unsafe extern "C" fn(*mut Request, c_int)>()(request, status);
+    }
+}
+
+/// UCX's keep-alive passes over a shared-memory lane whose peer has yet to answer, and so never
+/// misses one that dies first.
+unsafe extern "C" fn check_wireup(wireup: *mut Wireup, flags: c_uint, done: *mut c_void) -> Status {
+    // SAFETY: UCX passes a live stand-in from inside its worker, whose lane is null or alive, and
+    // `apply` has recognized the build.
+    unsafe {
+        let lane = (*wireup).lane;
+        if !lane.is_null() && (**lane).last() == Some(&MM_CHECK.address()) {
+            MM_CHECK.function::<LaneFunction<_>>()(lane, flags, done);
+            return status::OK;
+        }
+        WIREUP_CHECK.function::<LaneFunction<_>>()(wireup, flags, done)
+    }
+}

@@ -1,0 +1,112 @@
+//! The places where a worker would use an endpoint after it has been freed.
+
+use super::{DELETE_ENDPOINT, LEAVE_KEEPALIVE, UCP};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use ucx1_sys::ucp_ep_h;
+
+const MUTEX_MODE: u32 = 2;
+
+/// The start of `ucp_worker_t`, with the recursive lock that keeps UCX's own thread out of it.
+#[repr(C)]
+pub struct Worker {
+    _flags: u64,
+    lock: libc::pthread_spinlock_t,
+    depth: i32,
+    owner: AtomicUsize,
+    _rest_of_mutex: [u8; 24],
+    mode: u32,
+    _between: [u8; 1588],
+    /// Where the round of keep-alives goes on.
+    keepalive: *mut Link,
+}
+
+const _: () = assert!(std::mem::offset_of!(Worker, keepalive) == 0x668);
+
+/// `ucs_list_link_t`.
+#[repr(C)]
+pub struct Link {
+    _previous: *mut Link,
+    pub next: *mut Link,
+}
+
+/// `ucp_ep_t`.
+#[repr(C)]
+pub struct Endpoint {
+    worker: *mut Worker,
+    _between: [u8; 6],
+    references: u8,
+    _lanes: [usize; 5],
+    extension: *mut Extension,
+}
+
+/// The start of `ucp_ep_ext_t`.
+#[repr(C)]
+struct Extension {
+    _before: [usize; 2],
+    link: Link,
+}
+
+/// UCX moves a paused round of keep-alives past an endpoint that goes, but only if that one has
+/// keep-alives itself. One made through a listener has none.
+pub unsafe extern "C" fn leave_keepalive(endpoint: *mut Endpoint) {
+    // SAFETY: UCX passes a live endpoint with its worker locked, and the build has been recognized.
+    unsafe {
+        LEAVE_KEEPALIVE.function::<unsafe extern "C" fn(_)>()(endpoint);
+        let (worker, link) = ((*endpoint).worker, &raw mut (*(*endpoint).extension).link);
+        if (*worker).keepalive == link {
+            (*worker).keepalive = (*link).next;
+        }
+    }
+}
+
+/// Keeps UCX from freeing an endpoint that is being closed. A flush may have a step scheduled for
+/// the worker's next progress, which the close does not withdraw.
+pub struct Grace(*mut Endpoint);
+
+impl Grace {
+    /// # Safety
+    /// The endpoint must be alive. The result must be dropped before its worker, from outside UCX.
+    pub unsafe fn new(raw: ucp_ep_h) -> Option<Self> {
+        let endpoint = raw.cast::<Endpoint>();
+        (UCP.load(Relaxed) != 0).then(|| {
+            // SAFETY: the caller vouches for the endpoint, and the build has been recognized.
+            unsafe { locked((*endpoint).worker, || (*endpoint).references += 1) };
+            Self(endpoint)
+        })
+    }
+}
+
+impl Drop for Grace {
+    fn drop(&mut self) {
+        // SAFETY: this holds a reference, which the function gives up.
+        unsafe {
+            let release = DELETE_ENDPOINT.function::<unsafe extern "C" fn(_)>();
+            locked((*self.0).worker, || release(self.0));
+        }
+    }
+}
+
+/// # Safety
+/// The worker must be a live one of the known build, whose lock this thread does not hold.
+pub unsafe fn locked(worker: *mut Worker, body: impl FnOnce()) {
+    // SAFETY: these are the steps of `UCS_ASYNC_BLOCK` and `UCS_ASYNC_UNBLOCK`.
+    unsafe {
+        let lock = &raw mut (*worker).lock;
+        if (*worker).mode == MUTEX_MODE {
+            libc::pthread_mutex_lock(lock.cast());
+            body();
+            libc::pthread_mutex_unlock(lock.cast());
+            return;
+        }
+        libc::pthread_spin_lock(lock);
+        (*worker)
+            .owner
+            .store(libc::pthread_self() as usize, Relaxed);
+        (*worker).depth = 1;
+        body();
+        (*worker).depth = 0;
+        (*worker).owner.store(usize::MAX, Relaxed);
+        libc::pthread_spin_unlock(lock);
+    }
+}
