@@ -30,6 +30,7 @@ final class SparkBenchmarks {
         fetch("tcp", 16 * KIB, 2),
         fetch("tcp", MIB, 1),
         fetch("tcp", 64 * MIB, 1),
+        fetch("reno", MIB, 1),
         new Benchmark(
             "spark-job",
             "a job that shuffles 256 MiB between two executors",
@@ -39,10 +40,10 @@ final class SparkBenchmarks {
   }
 
   private static Benchmark fetch(String path, int size, double target) {
-    boolean tcp = path.equals("tcp");
+    boolean tcp = !path.equals("host");
     return new Benchmark(
         "spark-" + path + "-" + (size < MIB ? size / KIB + "k" : size / MIB + "m"),
-        "shuffle blocks " + (tcp ? "over TCP between network namespaces" : "on one host"),
+        "shuffle blocks " + (tcp ? "between network namespaces, over " + path : "on one host"),
         Unit.bandwidth(size),
         program(tcp, "FetchBenchmark", "pinion", path, Integer.toString(size)),
         new Goal(

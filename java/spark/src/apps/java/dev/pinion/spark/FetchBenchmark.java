@@ -22,8 +22,10 @@ import org.apache.spark.network.util.JavaUtils;
  * Two tasks fetch one reduce partition after another from a second JVM, in the requests that
  * Spark's reader would make. They check each block's size and first bytes, and release it.
  *
- * <p>Arguments: {@code pinion} or {@code netty}, {@code host} or {@code tcp}, and the block size.
- * With {@code tcp} it must run in a network namespace of its own, and makes another for the server.
+ * <p>Arguments: {@code pinion} or {@code netty}, the path, and the block size. The path is {@code
+ * host}, {@code tcp}, or {@code reno} for TCP with that congestion control in place of the
+ * system's. For TCP it must run in a network namespace of its own, and makes another for the
+ * server.
  */
 public final class FetchBenchmark {
   private static final long MAX_IN_FLIGHT = 48 << 20;
@@ -35,6 +37,7 @@ public final class FetchBenchmark {
   private static final String SERVER_ADDRESS = "10.0.0.2";
 
   private final AtomicLong fetched = new AtomicLong();
+  private final String path;
   private final boolean tcp;
   private final int size;
   private final int maps;
@@ -42,8 +45,9 @@ public final class FetchBenchmark {
 
   private record Arrival(String name, ManagedBuffer data) {}
 
-  private FetchBenchmark(boolean tcp, int size) {
-    this.tcp = tcp;
+  private FetchBenchmark(String path, int size) {
+    this.path = path;
+    tcp = !path.equals("host");
     this.size = size;
     maps = Math.max(4, Math.min(256, (64 << 20) / size));
     reducers = Math.max(TASKS, (256 << 20) / size / maps);
@@ -51,7 +55,7 @@ public final class FetchBenchmark {
 
   public static void main(String[] args) throws Exception {
     Thread.setDefaultUncaughtExceptionHandler((thread, failure) -> die(failure));
-    FetchBenchmark benchmark = new FetchBenchmark(args[1].equals("tcp"), Integer.parseInt(args[2]));
+    FetchBenchmark benchmark = new FetchBenchmark(args[1], Integer.parseInt(args[2]));
     if (args[0].equals("serve")) {
       benchmark.serve();
     } else {
@@ -83,17 +87,21 @@ public final class FetchBenchmark {
     }
   }
 
-  private static String raise(String link, String address) {
-    return ("mount -t sysfs sysfs /sys; ip link set lo up; ip address add %2$s/24 dev %1$s;"
-            + " ip link set %1$s up")
-        .formatted(link, address);
+  private void raise(String link, String address) throws IOException, InterruptedException {
+    shell(
+        ("mount -t sysfs sysfs /sys; ip link set lo up; ip address add %2$s/24 dev %1$s;"
+                + " ip link set %1$s up")
+            .formatted(link, address));
+    if (path.equals("reno")) {
+      Files.writeString(Path.of("/proc/sys/net/ipv4/tcp_congestion_control"), path);
+    }
   }
 
   private void serve() throws Exception {
     if (tcp) {
       long client = ProcessHandle.current().parent().orElseThrow().pid();
       shell("ip link add server type veth peer name client netns " + client);
-      shell(raise("server", SERVER_ADDRESS));
+      raise("server", SERVER_ADDRESS);
       System.out.println("linked");
       System.in.read();
     }
@@ -120,7 +128,7 @@ public final class FetchBenchmark {
         new ProcessBuilder(command).redirectError(ProcessBuilder.Redirect.INHERIT).start();
     if (tcp) {
       server.inputReader().readLine();
-      shell(raise("client", CLIENT_ADDRESS));
+      raise("client", CLIENT_ADDRESS);
       server.getOutputStream().write('\n');
       server.getOutputStream().flush();
     }

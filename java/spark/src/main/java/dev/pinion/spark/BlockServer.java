@@ -26,8 +26,11 @@ import org.slf4j.LoggerFactory;
 final class BlockServer {
   private static final Logger LOG = LoggerFactory.getLogger(BlockServer.class);
 
-  /** Nothing more is read for a client while this much is on its way to it. */
-  private static final long WINDOW_BYTES = 16 << 20;
+  /**
+   * Nothing more is read for a client while this much is on its way to it. With more, a message has
+   * left the processor's cache by the time that it is sent.
+   */
+  private static final long WINDOW_BYTES = 6 << 20;
 
   /** With this much on its way to all clients, each gets one message at a time. */
   private static final long SHARED_WINDOW_BYTES = 64 << 20;
