@@ -2,7 +2,7 @@
 
 use super::library::{API_VERSION, api, check, error, string};
 use super::sys::*;
-use crate::Result;
+use crate::{Error, Result};
 use socket2::SockAddr;
 use std::ffi::c_void;
 use std::net::SocketAddr;
@@ -119,6 +119,7 @@ impl Info {
                     "libfabric has no usable provider '{provider}' on domain '{domain}'"
                 ))
             })?;
+        check_depths(&wanted.0)?;
         // The socket providers name no interface for an address such as 127.0.0.2.
         let fits = |names: (String, String)| {
             names == *wanted || (names.0 == wanted.0 && !usable.contains(&names))
@@ -140,6 +141,21 @@ impl Drop for Info {
         // SAFETY: the list came from libfabric, and this is its only owner.
         unsafe { (api().fi_freeinfo)(self.raw()) };
     }
+}
+
+/// libfabric would read `1k` as 1 and a word as 0, without a complaint.
+fn check_depths(provider: &str) -> Result<()> {
+    for queue in ["TX", "RX"] {
+        let name = format!("FI_{}_{queue}_SIZE", provider.to_uppercase());
+        if let Ok(text) = std::env::var(&name)
+            && !matches!(text.trim().parse(), Ok(1..=i32::MAX))
+        {
+            return Err(Error::argument(format!(
+                "{name}={text:?} must be a plain number above 0, such as 1024"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The pairs of provider and domain that can do all that Pinion needs, best first.

@@ -9,6 +9,7 @@ use super::info::Request;
 use super::library::error;
 use super::region::{Region, Scratch};
 use super::resting::Resting;
+use super::socket;
 use super::sys::*;
 use super::watch::Watch;
 use super::work::Work;
@@ -159,7 +160,15 @@ impl Node {
             self.end(link, &cause);
         }
         self.members.clear();
-        self.read_notices();
+        // A socket provider never closes a caller that has yet to send its request, unless it sees
+        // that connection end.
+        let callers = match self.domain.is_on_sockets {
+            true => socket::hang_up_at(self.domain.address),
+            false => 0,
+        };
+        for _ in 0..=callers {
+            self.read_notices();
+        }
         self.regions.clear();
         self.domain.stop_listening();
     }

@@ -19,32 +19,61 @@ const MOST_DESCRIPTORS: u64 = 1 << 20;
 
 type Ends = [SocketAddr; 2];
 
-/// Must not outlive its endpoint.
+/// Must not outlive its endpoint or listener.
 pub struct Socket(RawFd);
 
 /// The connected sockets of this process.
 pub struct Sockets(HashMap<Ends, RawFd>);
 
+/// The numbers that may be open descriptors.
+fn descriptors() -> Vec<RawFd> {
+    match std::fs::read_dir("/proc/self/fd") {
+        Ok(entries) => entries
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .collect(),
+        // Listing takes a descriptor, and there may be none left.
+        Err(_) => {
+            let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+            (0..limit.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS) as RawFd).collect()
+        }
+    }
+}
+
+/// `query` is `getsockname` or `getpeername`.
+fn address_of(
+    fd: RawFd,
+    query: unsafe extern "C" fn(RawFd, *mut libc::sockaddr, *mut libc::socklen_t) -> i32,
+) -> Option<SocketAddr> {
+    // SAFETY: `name` gives the room, and any number may be asked about.
+    name(|name, length| unsafe { query(fd, name.cast(), &mut (*length as libc::socklen_t)) })
+}
+
+/// Shuts down the listener at `address`, and all that it has accepted. Returns how many sockets
+/// that was. The listener must be the caller's, and open.
+pub fn hang_up_at(address: SocketAddr) -> usize {
+    let is_there = |fd: &RawFd| address_of(*fd, libc::getsockname) == Some(address);
+    let is_tcp = |socket: &Socket| socket.info().tcpi_state != 0;
+    let found = descriptors().into_iter().filter(is_there).map(Socket);
+    found
+        .filter(is_tcp)
+        .map(|socket| socket.shut_down())
+        .count()
+}
+
 impl Sockets {
     pub fn list() -> Self {
-        let open: Vec<RawFd> = match std::fs::read_dir("/proc/self/fd") {
-            Ok(entries) => entries
-                .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-                .collect(),
-            // Listing takes a descriptor, and there may be none left.
-            Err(_) => {
-                let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-                (0..limit.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS) as RawFd).collect()
-            }
+        let ends = |fd| {
+            Some([
+                address_of(fd, libc::getsockname)?,
+                address_of(fd, libc::getpeername)?,
+            ])
         };
-        let ask = |fd, query: unsafe extern "C" fn(_, _, *mut libc::socklen_t) -> _| {
-            // SAFETY: `name` gives the room, and any number may be asked about.
-            name(|name, length| unsafe {
-                query(fd, name.cast(), &mut (*length as libc::socklen_t))
-            })
-        };
-        let ends = |fd| Some([ask(fd, libc::getsockname)?, ask(fd, libc::getpeername)?]);
-        Self((open.into_iter().filter_map(|fd| Some((ends(fd)?, fd)))).collect())
+        Self(
+            (descriptors()
+                .into_iter()
+                .filter_map(|fd| Some((ends(fd)?, fd))))
+            .collect(),
+        )
     }
 
     /// Finds an endpoint's socket, unless its connection is gone, and turns on its keep-alives.
@@ -68,7 +97,8 @@ impl Sockets {
 
 impl Socket {
     fn fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: only the endpoint's socket has both addresses, and it stays open with the endpoint.
+        // SAFETY: the socket was found by addresses that only the provider's can have, and that keeps
+        // it open while this value lives.
         unsafe { BorrowedFd::borrow_raw(self.0) }
     }
 

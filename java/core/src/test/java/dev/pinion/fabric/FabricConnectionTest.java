@@ -369,6 +369,22 @@ class FabricConnectionTest {
     }
   }
 
+  @ParameterizedTest
+  @EnumSource
+  void closingHangsUpOnACallerThatHasSaidNothing(Provider provider) throws Exception {
+    Fabric fabric = provider.open(0);
+    try (Socket caller = new Socket(fabric.address().getAddress(), fabric.address().getPort())) {
+      caller.setSoTimeout((int) PATIENCE.toMillis());
+      // Once a later caller has been answered, the first has been accepted.
+      try (Fabric stranger = provider.open(1)) {
+        stranger.addMember(7, fabric.address());
+        assertFails(Reason.REFUSED, "member 0", () -> stranger.connect(7, CLIENT, PATIENCE));
+      }
+      fabric.close();
+      assertEquals(-1, caller.getInputStream().read());
+    }
+  }
+
   private static long fabricCpuNanos() {
     return Thread.getAllStackTraces().keySet().stream()
         .filter(thread -> thread.getName().startsWith("pinion-fabric"))

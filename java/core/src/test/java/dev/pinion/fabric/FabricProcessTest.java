@@ -160,23 +160,28 @@ class FabricProcessTest {
     }
   }
 
-  /** Opens a fabric, and closes it. */
+  /** Opens a fabric, and prints its limits. */
   static final class Opener {
     public static void main(String[] args) {
-      Provider.TCP.open(0).close();
+      try (Fabric fabric = Provider.TCP.open(0)) {
+        System.out.println(fabric.limits());
+      }
     }
   }
 
   @RequiresFabric
   @Test
-  void libfabricStartsWithoutItsRegistrationCache() throws Exception {
+  void libfabricStartsWithoutItsRegistrationCacheAndWithSoundDepths() throws Exception {
     String log =
         Child.jvm(Opener.class)
             .env("FI_LOG_LEVEL", "info")
             .env("FI_MR_CACHE_MAX_COUNT", "64")
+            .env("FI_TCP_RX_SIZE", " 777 ")
             .run()
             .assertSuccess();
-    assertTrue(log.contains("mr_cache_max_count=0"), log);
+    assertTrue(log.contains("mr_cache_max_count=0") && log.contains("receives=777"), log);
+    String refusal = Child.jvm(Opener.class).env("FI_TCP_RX_SIZE", "1k").run().output();
+    assertTrue(refusal.contains("FI_TCP_RX_SIZE=\"1k\" must be a plain number"), refusal);
   }
 
   /** Finds libfabric missing, and goes on. */
