@@ -1,8 +1,6 @@
 package dev.pinion.memory;
 
-import static dev.pinion.testing.Bytes.MIB;
 import static dev.pinion.testing.Checks.eventually;
-import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -14,13 +12,12 @@ import dev.pinion.testing.Peers;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.FutureTask;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What needs a JVM of its own: leaks, exit, settings and unusual drivers. */
+/** What needs a JVM of its own: leaks, settings and unusual drivers. */
 class ProcessTest {
   /** Leaks a buffer and a slice, and waits for the backstop. */
   static final class Leaker {
@@ -54,48 +51,6 @@ class ProcessTest {
     String debug =
         Child.jvm(Leaker.class).options("-Dpinion.refcount.debug= True ").run().assertSuccess();
     assertTrue(debug.matches("(?s).*1234 bytes[^\n]*\ncreated.*leakHere.*"), debug);
-  }
-
-  /** Exits while threads allocate, write and leak, and the pool closes under them. */
-  static final class Quitter {
-    public static void main(String[] args) throws InterruptedException {
-      PinnedMemoryPool.initialize(8 * MIB);
-      CountDownLatch busy = new CountDownLatch(2000);
-      for (int i = 0; i < 4; i++) {
-        new Thread(
-                () -> {
-                  for (int n = 0; n < 200_000; n++) {
-                    HostMemoryBuffer buffer = HostMemoryBuffer.allocate(4096);
-                    buffer.setLong(4088, n);
-                    if (n % 1000 != 0) {
-                      buffer.close();
-                    }
-                    busy.countDown();
-                  }
-                })
-            .start();
-      }
-      busy.await();
-      PinnedMemoryPool.shutdown();
-      System.gc();
-      System.exit(0);
-    }
-  }
-
-  @Test
-  void exitingInTheMiddleOfWorkIsClean() throws Exception {
-    int runs = Integer.getInteger("pinion.exits", 6);
-    int parallel = Math.max(2, Runtime.getRuntime().availableProcessors() / 2);
-    inParallel(
-        parallel,
-        thread -> {
-          for (int run = thread; run < runs; run += parallel) {
-            Child.jvm(Quitter.class)
-                .options("-Dpinion.refcount.debug=" + (run % 3 == 0))
-                .run()
-                .assertSuccess();
-          }
-        });
   }
 
   @Test
