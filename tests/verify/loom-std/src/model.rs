@@ -9,8 +9,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-const ATOMICS: usize = 400;
-const LOCKS: usize = 12;
+const ATOMICS: usize = 48;
+const LOCKS: usize = 8;
 const STACK_WORDS: usize = 1 << 16;
 
 /// Loom counts the creation of an object as a write, so all are made before the threads start.

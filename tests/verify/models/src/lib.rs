@@ -30,10 +30,11 @@ pub mod memory {
     pub mod quota;
     pub mod raw_use;
     pub mod slow;
-    pub mod threads;
     #[allow(dead_code)]
     #[path = "cache.rs"]
     mod whole_cache;
+    #[path = "threads.rs"]
+    mod whole_threads;
 
     pub use crate::stand_ins::buffer;
 
@@ -41,6 +42,12 @@ pub mod memory {
     pub mod cache {
         pub use super::whole_cache::*;
         pub const FREES_BEFORE_CACHING: usize = 0;
+    }
+
+    /// Tables of seats are only as long as a model has threads.
+    pub mod threads {
+        pub use super::whole_threads::*;
+        pub const SEATS: usize = 5;
     }
 
     pub mod host {

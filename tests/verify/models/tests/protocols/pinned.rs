@@ -48,10 +48,12 @@ fn close(buffer: Handle) {
     assert_eq!(lease.region().len(), POOL);
 }
 
-/// A pool whose caches start after this many more frees.
+/// A pool whose caches start after this many more frees, if it never has over two buffers out.
 fn pool_near_caching(frees: usize) -> Arc<PinnedPool> {
     let pool = PinnedPool::new(POOL, Placement).unwrap();
-    (frees..9).for_each(|_| close(pool.try_allocate(UNIT).unwrap()));
+    let allocate = |()| pool.try_allocate(UNIT).unwrap();
+    [(); 2].map(allocate).into_iter().for_each(close);
+    (2 + frees..13).for_each(|_| close(allocate(())));
     Arc::new(pool)
 }
 
@@ -73,9 +75,10 @@ fn a_closed_pool_goes_with_its_last_buffer() {
 fn a_waiter_gets_the_whole_pool_once_the_last_buffer_is_closed() {
     fn wait_for_all(frees: usize) {
         let pool = pool_near_caching(frees);
-        let small = pool.try_allocate(UNIT).unwrap();
-        let wait = || pool.allocate_or_wait(POOL, Duration::MAX);
-        race([&|| close(small), &|| close(wait().or_else(wait).unwrap())]);
+        let small = [(); 2].map(|()| pool.try_allocate(UNIT).unwrap());
+        let wait = |_| pool.allocate_or_wait(POOL, Duration::MAX);
+        let take_all = || close((0..3).find_map(wait).unwrap());
+        race([&|| small.into_iter().for_each(close), &take_all]);
     }
     explore(|| wait_for_all(0));
     explore(|| wait_for_all(1));
