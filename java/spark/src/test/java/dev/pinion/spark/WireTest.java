@@ -1,16 +1,20 @@
 package dev.pinion.spark;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import dev.pinion.testing.Fuzz;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Random;
 import java.util.UUID;
+import java.util.function.Predicate;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
+import org.apache.spark.SparkConf;
 import org.apache.spark.storage.ShuffleBlockBatchId;
 import org.apache.spark.storage.ShuffleBlockChunkId;
 import org.apache.spark.storage.ShuffleBlockId;
@@ -18,7 +22,7 @@ import org.apache.spark.storage.ShuffleDataBlockId;
 import org.junit.jupiter.api.Test;
 
 /** The parsers, on seeded random input. */
-class WireTest {
+public class WireTest {
   private final Random random = new Random(6);
 
   @Test
@@ -50,24 +54,73 @@ class WireTest {
 
   @Test
   void anyBytesAreReadExactlyOrRefused() {
-    fuzz(bytes -> Wire.Ask.decode(ByteBuffer.wrap(bytes)).encode());
-    fuzz(bytes -> Wire.Reply.decode(ByteBuffer.wrap(bytes)).encode());
+    List<Block> blocks = List.of(new Block(1, 2, 3, 4));
+    Fuzz.around(new Wire.Ask(new UUID(1, 2), 3, 4, 5, blocks).encode(), WireTest::ask);
+    Fuzz.around(new Wire.Reply(1, 2, Wire.Status.DATA, 3, new long[2]).encode(), WireTest::reply);
+    Fuzz.around(new byte[Long.BYTES], WireTest::confirmation);
   }
 
-  private void fuzz(UnaryOperator<byte[]> roundTrip) {
-    int read = 0;
-    for (int round = 0; round < 20_000; round++) {
-      byte[] bytes = new byte[random.nextInt(120)];
-      for (int i = 0; i < bytes.length; i++) {
-        bytes[i] = (byte) (random.nextInt(5) - 1);
-      }
-      try {
-        assertArrayEquals(bytes, roundTrip.apply(bytes));
-        read++;
-      } catch (IllegalArgumentException refused) {
-        assertTrue(refused.getMessage().startsWith("a shuffle message has"), refused::toString);
-      }
+  @Test
+  void anyTextIsReadOrRefused() {
+    Fuzz.around("shuffle_1_22_333_4444".getBytes(ISO_8859_1), WireTest::blockName);
+    Fuzz.around("8191 PiB".getBytes(ISO_8859_1), WireTest::size);
+    Fuzz.around("99999 d".getBytes(ISO_8859_1), WireTest::time);
+  }
+
+  public static void fuzzerTestOneInput(byte[] input) {
+    ask(input);
+    reply(input);
+    confirmation(input);
+    blockName(input);
+    size(input);
+    time(input);
+  }
+
+  private static boolean ask(byte[] input) {
+    return readExactly(input, bytes -> Wire.Ask.decode(ByteBuffer.wrap(bytes)).encode());
+  }
+
+  private static boolean reply(byte[] input) {
+    return readExactly(input, bytes -> Wire.Reply.decode(ByteBuffer.wrap(bytes)).encode());
+  }
+
+  private static boolean confirmation(byte[] input) {
+    return readExactly(
+        input,
+        bytes -> ByteBuffer.allocate(Long.BYTES).putLong(Wire.confirmedReplies(bytes)).array());
+  }
+
+  private static boolean readExactly(byte[] input, UnaryOperator<byte[]> roundTrip) {
+    return passes("a shuffle message has", () -> assertArrayEquals(input, roundTrip.apply(input)));
+  }
+
+  private static boolean blockName(byte[] input) {
+    String name = new String(input, ISO_8859_1);
+    Block block = Block.parse(name);
+    assertTrue(block == null || name.matches("shuffle(_[-+]?\\d+){3,4}"), name);
+    return block != null;
+  }
+
+  private static boolean size(byte[] input) {
+    return setting("spark.pinion.pinned.size", input, read -> read.pinnedSize >= 0);
+  }
+
+  private static boolean time(byte[] input) {
+    return setting("spark.pinion.shuffle.timeout", input, read -> read.timeout.toNanos() >= 1e9);
+  }
+
+  private static boolean setting(String key, byte[] input, Predicate<Settings> sound) {
+    SparkConf conf = new SparkConf(false).set(key, new String(input, ISO_8859_1));
+    return passes(key + " must be", () -> assertTrue(sound.test(new Settings(conf))));
+  }
+
+  private static boolean passes(String refusal, Runnable check) {
+    try {
+      check.run();
+      return true;
+    } catch (IllegalArgumentException refused) {
+      assertTrue(refused.getMessage().startsWith(refusal), refused::toString);
+      return false;
     }
-    assertTrue(read > 100, "too few inputs were valid");
   }
 }
