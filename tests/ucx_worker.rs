@@ -132,6 +132,28 @@ fn every_kind_of_transfer_arrives() {
 }
 
 #[test]
+fn every_transfer_ends_wherever_its_endpoint_is_closed_by_force() {
+    for transports in ["all", "tcp"] {
+        let context = context(transports);
+        for passes in [0, 1, 2, 3, 5, 8, 13, 21] {
+            let (mut pair, length) = (workers(&context), LENGTHS[1]);
+            let endpoints = connect_by_listener(&mut pair);
+            let window = MemoryHandle::register(&context, filled(9, 2 * length)).unwrap();
+            let keys =
+                start_each_kind(&mut pair, endpoints, length, |_| filled(0, length), &window);
+            (0..2 * passes).for_each(|pass| pair.poll(pass % 2));
+            for side in [passes % 2, 1 - passes % 2] {
+                pair.drivers[side].close_endpoint(endpoints[side], Duration::ZERO);
+                keys[side]
+                    .iter()
+                    .flatten()
+                    .for_each(|&key| _ = pair.end_of(side, key));
+            }
+        }
+    }
+}
+
+#[test]
 fn a_receive_holds_its_closed_buffer_and_reports_what_came() {
     let (mut pair, endpoints) = connected();
     for length in [8, 1 << 20] {

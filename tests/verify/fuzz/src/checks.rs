@@ -70,6 +70,9 @@ fn remote_key(bytes: &[u8]) {
     for bytes in [bytes, &[&key::hash(bytes).to_le_bytes(), bytes].concat()] {
         if let Ok(key) = key::RemoteKey::decode(bytes) {
             assert_eq!(key.encode(), bytes);
+            if let Some(id) = key.handle() {
+                assert!(key.packed.ends_with(&key::name_handle(&[], id)));
+            }
             assert!(key.base.checked_add(key.size).is_some() && key.packed.len() >= 9);
         }
     }
