@@ -30,8 +30,6 @@ pub struct Interface {
     next_slot: *mut u8,
     next_index: u64,
     lap_shift: u8,
-    /// In UCX's padding.
-    idle_polls: u8,
     index_mask: u32,
     _between: [u8; 84],
     slot_bytes: u32,
@@ -50,6 +48,7 @@ struct Queue {
 
 #[repr(C)]
 struct Notes {
+    idle_polls: u8,
     /// A process whose lane was discarded while slots were unread, and the head at that time.
     lost: i32,
     lost_head: u64,
@@ -94,8 +93,9 @@ pub unsafe extern "C" fn progress(interface: *mut Interface) -> c_uint {
             return count;
         }
         // Reading the head slows the senders down, so it is rare.
-        (*interface).idle_polls = (*interface).idle_polls.wrapping_add(1);
-        ((*interface).idle_polls == 0 && skip_abandoned(&mut *interface)).into()
+        let polls = &raw mut (*(*interface).queue).notes.idle_polls;
+        *polls = (*polls).wrapping_add(1);
+        (*polls == 0 && skip_abandoned(&mut *interface)).into()
     }
 }
 
