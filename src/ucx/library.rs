@@ -111,7 +111,7 @@ impl Library {
         if let Some(loaded) = LOADED.get() {
             return Ok(loaded);
         }
-        let library = &*Box::leak(Box::new(library));
+        let library = &std::mem::ManuallyDrop::new(library);
         // SAFETY: the declarations follow ucp.h, and the library is never closed.
         let resolved = unsafe { Api::resolve(library) };
         let too_old = |what: String| missing(format!("{what}; Pinion needs UCX 1.12 or later"));
