@@ -125,6 +125,8 @@ final class HostRows {
         UNSIZED,
         h -> h.kept = h.buffer.asByteBuffer(8, 777),
         h -> h.kept = h.direct.slice(8, 777).order(h.direct.order()));
+    rows.add(
+        "toByteArray", SOME, h -> h.kept = h.buffer.toByteArray(), HostRows::toByteArrayDirect);
     Step<HostRows> copy = h -> h.direct.put(0, h.otherDirect, 0, h.size);
     rows.add(
         "copyFromHostBuffer", ALL, h -> h.buffer.copyFromHostBuffer(0, h.other, 0, h.size), copy);
@@ -220,6 +222,12 @@ final class HostRows {
     for (int index = 0, end = size - 7; index < end; index += Long.BYTES) {
       to.putLong(index, index);
     }
+  }
+
+  private void toByteArrayDirect() {
+    byte[] copy = new byte[size];
+    direct.get(0, copy);
+    kept = copy;
   }
 
   private InputStream stream() {

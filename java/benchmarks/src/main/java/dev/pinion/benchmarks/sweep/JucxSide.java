@@ -107,7 +107,7 @@ final class JucxSide extends Side {
     }
   }
 
-  private List<UcpEndpoint> connect() throws Exception {
+  List<UcpEndpoint> connect() throws Exception {
     UcpEndpoint own =
         worker.newEndpoint(new UcpEndpointParams().setSocketAddress(other.listener.getAddress()));
     while (other.callers.isEmpty()) {
@@ -117,6 +117,18 @@ final class JucxSide extends Side {
     UcpEndpoint theirs =
         other.worker.newEndpoint(
             new UcpEndpointParams().setConnectionRequest(other.callers.remove()));
+    return greet(own, theirs);
+  }
+
+  List<UcpEndpoint> connectByAddress() throws Exception {
+    return greet(endpointTo(other), other.endpointTo(this));
+  }
+
+  private UcpEndpoint endpointTo(JucxSide peer) {
+    return worker.newEndpoint(new UcpEndpointParams().setUcpAddress(peer.worker.getAddress()));
+  }
+
+  private List<UcpEndpoint> greet(UcpEndpoint own, UcpEndpoint theirs) throws Exception {
     finish(
         own.sendTaggedNonBlocking(from, 1, TAG, null),
         other.worker.recvTaggedNonBlocking(other.to, 1, TAG, FULL_MASK, null));
@@ -124,11 +136,7 @@ final class JucxSide extends Side {
     return List.of(own, theirs);
   }
 
-  void connectAndClose() throws Exception {
-    close(connect());
-  }
-
-  private void close(List<UcpEndpoint> ends) throws Exception {
+  void close(List<UcpEndpoint> ends) throws Exception {
     finish(ends.get(0).closeNonBlockingFlush(), ends.get(1).closeNonBlockingFlush());
   }
 

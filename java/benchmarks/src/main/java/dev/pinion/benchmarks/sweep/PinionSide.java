@@ -82,14 +82,20 @@ final class PinionSide extends Side {
       progress();
       other.progress();
     }
-    Endpoint theirs = other.accepted.remove();
+    return greet(own, other.accepted.remove());
+  }
+
+  List<Endpoint> connectByAddress() {
+    return greet(worker.connect(other.worker.address()), other.worker.connect(worker.address()));
+  }
+
+  private List<Endpoint> greet(Endpoint own, Endpoint theirs) {
     finish(own.tagSend(source, 0, 1, TAG), theirs.tagRecv(other.target, 0, 1, TAG));
     finish(own.flush(), theirs.flush());
     return List.of(own, theirs);
   }
 
-  void connectAndClose() {
-    List<Endpoint> ends = connect();
+  void close(List<Endpoint> ends) {
     finish(ends.get(0).closeAsync(PATIENCE), ends.get(1).closeAsync(PATIENCE));
   }
 
@@ -136,6 +142,11 @@ final class PinionSide extends Side {
       progress();
     }
     callbacks--;
+  }
+
+  void receiveThroughCallback() {
+    endpoint.tagRecv(target, TAG).onCompletion((info, failure) -> callbacks++);
+    awaitCallback();
   }
 
   void sendFrames() {

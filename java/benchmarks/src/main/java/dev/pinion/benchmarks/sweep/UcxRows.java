@@ -63,7 +63,7 @@ final class UcxRows {
         new Talk<>(
             p -> p.endpoint.tagSend(p.out.array(), TAG).await(),
             p -> p.endpoint.tagRecv(p.in.array(), TAG).await()),
-        new Talk<>(copyingOut(JucxSide::send), theirTag.receive.then(JucxSide::copyIn)));
+        throughArrays(theirTag));
     pingPong(
         "tag-any",
         ENDS,
@@ -84,6 +84,18 @@ final class UcxRows {
             send, p -> Request.awaitAny(List.of(p.endpoint.tagRecv(p.target, TAG)), PATIENCE)),
         theirTag);
     pingPong(
+        "tag-awaitAll",
+        ENDS,
+        PINNED,
+        new Talk<>(send, p -> Request.awaitAll(List.of(p.endpoint.tagRecv(p.target, TAG)))),
+        theirTag);
+    pingPong(
+        "tag-onCompletion",
+        ENDS,
+        PINNED,
+        new Talk<>(send, PinionSide::receiveThroughCallback),
+        theirTag);
+    pingPong(
         "tagReserve",
         SOME,
         PINNED,
@@ -98,6 +110,14 @@ final class UcxRows {
             p -> p.endpoint.streamSend(p.source).await(),
             p -> p.endpoint.streamRecv(p.target).await()),
         new Talk<>(JucxSide::sendStream, JucxSide::receiveStream));
+    pingPong(
+        "stream-array",
+        SOME,
+        ARRAY,
+        new Talk<>(
+            p -> p.endpoint.streamSend(p.out.array()).await(),
+            p -> p.endpoint.streamRecv(p.in.array()).await()),
+        throughArrays(new Talk<>(JucxSide::sendStream, JucxSide::receiveStream)));
 
     Talk<JucxSide> theirMessage = new Talk<>(JucxSide::sendMessage, JucxSide::receiveMessage);
     pingPong(
@@ -128,9 +148,9 @@ final class UcxRows {
     table.against("JUCX", Table.LEVEL);
   }
 
-  private static Step<JucxSide> copyingOut(Step<JucxSide> step) {
-    Step<JucxSide> copy = JucxSide::copyOut;
-    return copy.then(step);
+  private static Talk<JucxSide> throughArrays(Talk<JucxSide> talk) {
+    Step<JucxSide> copyOut = JucxSide::copyOut;
+    return new Talk<>(copyOut.then(talk.send), talk.receive.then(JucxSide::copyIn));
   }
 
   private void remoteMemory() {
@@ -159,6 +179,7 @@ final class UcxRows {
   private void calls() {
     call("progress", UNSIZED, PinionSide::progress, JucxSide::progress);
     call("tagProbe", UNSIZED, p -> p.worker.tagProbe(TAG, TagMask.FULL), j -> j.probe(false));
+    call("amProbe", UNSIZED, p -> p.endpoint.amProbe(), j -> j.probe(false));
     call("cancel", UNSIZED, PinionSide::cancelReceive, JucxSide::cancelReceive);
     call("flush", UNSIZED, p -> p.finish(p.endpoint.flush()), JucxSide::flushAlone);
     call("address", UNSIZED, p -> p.worker.address().toBytes(), j -> j.worker.getAddress());
@@ -167,7 +188,12 @@ final class UcxRows {
         UNSIZED,
         p -> p.worker.listen(Side.ANY_PORT, caller -> {}).close(),
         j -> j.listen().close());
-    call("connect", UNSIZED, PinionSide::connectAndClose, JucxSide::connectAndClose);
+    call("connect", UNSIZED, p -> p.close(p.connect()), j -> j.close(j.connect()));
+    call(
+        "connect-address",
+        UNSIZED,
+        p -> p.close(p.connectByAddress()),
+        j -> j.close(j.connectByAddress()));
     call(
         "worker",
         UNSIZED,
