@@ -15,7 +15,7 @@ fn connected(basic_registration: bool) -> Option<(Sides<Node>, [Id; 2])> {
     if let Err(cause) = fabric::load(None) {
         assert!(std::env::var_os("CARGO").is_none(), "{cause}");
         // Unlike `eprintln!`, this gets past the test harness.
-        writeln!(std::io::stderr(), "skipped: {cause}").unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped: {cause}");
         return None;
     }
     let request = Request {
