@@ -38,6 +38,8 @@ const DEFAULTS: &[Preset] = &[
     // Never more: it would overrun the segments of a receiver on UCX's defaults.
     ("TCP_TX_SEG_SIZE", "64k", 12, &["TCP_RX_SEG_SIZE"]),
     ("TCP_CM_REUSEADDR", "y", 12, &["CM_REUSEADDR"]),
+    // Without failure detection, a peer would name an endpoint by its address, even once it is freed.
+    ("PROTO_INDIRECT_ID", "on", 12, &[]),
 ];
 
 /// UCX counts a put over TCP as offloaded, and so would prefer it to shared memory, which is fifty

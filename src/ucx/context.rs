@@ -3,7 +3,7 @@
 use super::api::{Zeroed, api, fields, printed};
 use super::config::{Config, Settings};
 use super::text::transports_in;
-use super::{Library, status};
+use super::{Library, log, status};
 use crate::memory::Span;
 use crate::{Error, Result};
 use parking_lot::Mutex;
@@ -43,6 +43,10 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub fn new(library: &'static Library, settings: &Settings, features: u32) -> Result<Arc<Self>> {
+        log::checking_settings(|| Self::open(library, settings, features))
+    }
+
+    fn open(library: &'static Library, settings: &Settings, features: u32) -> Result<Arc<Self>> {
         let config = Config::new(library, settings)?;
         let values = config.values();
         if values.get("UNIFIED_MODE").is_some_and(|value| value == "y") {

@@ -1,6 +1,9 @@
 //! Sends UCX's own messages to `tracing`.
 
+use super::status;
+use crate::Result;
 use parking_lot::Mutex;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
@@ -12,6 +15,25 @@ unsafe extern "C" {
         format: *const c_char,
         arguments: *mut c_void,
     ) -> c_int;
+}
+
+thread_local! {
+    /// Within [`checking_settings`], the first value that UCX has complained of.
+    static INVALID: RefCell<Option<Option<String>>> = const { RefCell::new(None) };
+}
+
+/// UCX reads a transport's own settings only as it opens that transport. If one is invalid, it logs
+/// that and goes on without the setting.
+pub(super) fn checking_settings<T>(open: impl FnOnce() -> Result<T>) -> Result<T> {
+    INVALID.set(Some(None));
+    let opened = open();
+    match INVALID.take().flatten() {
+        Some(text) => Err(status::error(
+            status::INVALID_PARAM,
+            format!("UCX rejects a setting: {text}"),
+        )),
+        None => opened,
+    }
 }
 
 const FATAL: c_int = 0;
@@ -49,6 +71,15 @@ pub unsafe extern "C" fn forward(
             );
         }
         return STOP;
+    }
+    if text.starts_with("Invalid value for ") {
+        let note = |invalid: &RefCell<Option<Option<String>>>| {
+            if let Some(first @ None) = &mut *invalid.borrow_mut() {
+                *first = Some(text.to_string());
+            }
+        };
+        // A thread that is ending has nobody to tell.
+        let _ = INVALID.try_with(note);
     }
     match level {
         1 => tracing::error!("UCX: {text}"),

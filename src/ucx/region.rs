@@ -14,6 +14,9 @@ use ucx1_sys::{ucp_mem_attr_t, ucp_mem_h};
 /// The open handles by their ids, and whether each has been lent.
 static OPEN: Mutex<BTreeMap<u64, (Weak<MemoryHandle>, bool)>> = Mutex::new(BTreeMap::new());
 
+/// The bit of a handle's id that says that UCX has allocated its memory.
+const ALLOCATED: u64 = 2;
+
 /// A registration. It holds its context and its memory.
 pub struct MemoryHandle {
     raw: ucp_mem_h,
@@ -49,7 +52,7 @@ impl MemoryHandle {
         Self {
             raw,
             context: context.clone(),
-            id: RandomState::new().hash_one(raw) | 1,
+            id: RandomState::new().hash_one(raw) & !ALLOCATED | 1,
             address: memory.address,
             length,
             _memory: memory,
@@ -61,6 +64,11 @@ impl MemoryHandle {
         let entry = (Arc::downgrade(&handle), false);
         OPEN.lock().insert(handle.id, entry);
         handle
+    }
+
+    /// Whether a peer's mapping of the handle with this id keeps its memory from being reused.
+    pub(super) fn is_allocated(id: u64) -> bool {
+        id & ALLOCATED != 0
     }
 
     /// The handle with this id, unless it is closed.
@@ -92,6 +100,7 @@ impl MemoryHandle {
         let result = unsafe { (api().ucp_mem_query)(raw, &mut attributes) };
         status::check(result, "cannot query memory")?;
         handle.address = attributes.address as usize;
+        handle.id |= ALLOCATED;
         Ok(handle.open())
     }
 

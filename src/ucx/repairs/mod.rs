@@ -1,15 +1,15 @@
 //! Repairs the faults with which the jar's UCX would crash or hang when a peer dies or something
-//! closes. No setting and no call avoids them, so five of its function pointers are replaced.
+//! closes. No setting and no call avoids them, so some of its function pointers are replaced.
 //!
 //! That takes UCX's private layouts, and so it is done to one build alone, which is recognized by
-//! where its functions lie. A new build needs new offsets, or none: `RepairsTest` shows which.
+//! where its functions and the pointers to them lie. A new build needs new offsets, or none: `RepairsTest` shows which.
 
 mod listener;
 mod queue;
 mod worker;
 
 pub use listener::destroy_listener;
-pub use worker::Grace;
+pub use worker::{Grace, may_be_destroyed};
 
 use super::status::{self, Status};
 use crate::transport::loading;
@@ -34,6 +34,7 @@ const PUT_ANSWER: Place = Place(&UCP, 0x802f0);
 const GET_ANSWER: Place = Place(&UCP, 0x80560);
 const LEAVE_KEEPALIVE: Place = Place(&UCP, 0x5aa10);
 const DELETE_ENDPOINT: Place = Place(&UCP, 0x3c530);
+const INVALIDATE: Place = Place(&UCP, 0x4d560);
 const WIREUP_CHECK: Place = Place(&UCP, 0xcabb0);
 
 const REQUEST_RELEASED: u32 = 2;
@@ -91,21 +92,45 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
     ) else {
         return false;
     };
+    // SAFETY: only the function's address is taken.
+    let abort = unsafe { library.get::<usize>("ucs_empty_function_do_assert_void") };
+    let abort = abort.map_or(0, |address| *address);
+    let read_only = uct + 0x39e90;
+    let replacements = [
+        (uct + 0x3b490, uct + MM_FLUSH.1, queue::flush as *const ()),
+        (uct + 0x3b510, uct + MM_PROGRESS.1, queue::progress as _),
+        (read_only, abort, drop_unsent as _),
+        (ucp + 0x10_2350, ucp + FAST_FORWARD.1, fast_forward as _),
+        (
+            ucp + 0x10_24e8,
+            ucp + LEAVE_KEEPALIVE.1,
+            worker::leave_keepalive as _,
+        ),
+        (ucp + 0x10_2640, ucp + INVALIDATE.1, invalidate as _),
+        (ucp + 0x10_88a0, ucp + WIREUP_CHECK.1, check_wireup as _),
+    ];
+    // SAFETY: libraries with that much code in the same places have aligned data at these.
+    let pointer = |at: usize| unsafe { &*(at as *const AtomicUsize) };
+    // SAFETY: the page holds only pointers, which the loader has made read-only.
+    let protect = |access| unsafe { libc::mprotect((read_only & !0xfff) as _, 1, access) } == 0;
+    let known = replacements
+        .iter()
+        .all(|(at, original, _)| pointer(*at).load(Relaxed) == *original);
+    if !known || !protect(libc::PROT_READ | libc::PROT_WRITE) {
+        return false;
+    }
     UCT.store(uct, Relaxed);
     UCP.store(ucp, Relaxed);
-    for (pointer, replacement) in [
-        (Place(&UCT, 0x3b490), queue::flush as *const ()),
-        (Place(&UCT, 0x3b510), queue::progress as *const ()),
-        (Place(&UCP, 0x10_2350), fast_forward as *const ()),
-        (Place(&UCP, 0x10_24e8), worker::leave_keepalive as *const ()),
-        (Place(&UCP, 0x10_88a0), check_wireup as *const ()),
-    ] {
-        // SAFETY: in this build, each is an aligned pointer in writable memory, to a function of
-        // the replacement's type.
-        unsafe { AtomicUsize::from_ptr(pointer.address() as _) }.store(replacement as _, Release);
+    for (at, _, replacement) in replacements {
+        pointer(at).store(replacement as _, Release);
     }
+    protect(libc::PROT_READ);
     true
 }
+
+/// UCX aborts if it destroys a failed TCP connection that still has requests queued. Those of the
+/// user have been failed with their endpoint.
+extern "C" fn drop_unsent(_request: *mut c_void, _argument: *mut c_void) {}
 
 /// UCX leaves the data type of its answers to puts and gets unset. When it drops one that waits for
 /// a dead peer, it may take that for a gather list and free a wild pointer; and it leaks the rest.
@@ -118,6 +143,13 @@ unsafe extern "C" fn fast_forward(request: *mut Request, status: c_int) {
         }
         FAST_FORWARD.function::<unsafe extern "C" fn(*mut Request, c_int)>()(request, status);
     }
+}
+
+/// UCX ends an aborted send only once its registration has been revoked, which waits for all other
+/// sends from that memory, and then goes on with the request even if its worker is gone. This build
+/// has no transport that could revoke anything, so the send ends at once.
+extern "C" fn invalidate(_request: *mut Request, _status: c_int) -> c_int {
+    0
 }
 
 /// UCX's keep-alive passes over a shared-memory lane whose peer has yet to answer, and so never

@@ -13,6 +13,8 @@ const FLUSH_CANCEL: c_uint = 1;
 const ARMED: u64 = 1 << 63;
 /// A live sender fills its slot in microseconds.
 const ABANDONED_AFTER_MILLIS: u64 = 1000;
+/// For how many such periods to wait if all that is known is that some sender has left.
+const LOOKS_WITHOUT_PROOF: u8 = 30;
 
 /// The start of `uct_mm_ep_t`.
 #[repr(C)]
@@ -49,6 +51,8 @@ struct Queue {
 #[repr(C)]
 struct Notes {
     idle_polls: u8,
+    /// How often it has looked into the slot that it waits at.
+    looks: u8,
     /// A process whose lane was discarded while slots were unread, and the head at that time.
     lost: i32,
     lost_head: u64,
@@ -130,11 +134,16 @@ unsafe fn skip_abandoned(interface: &mut Interface) -> bool {
         return false;
     }
     (notes.index, notes.due_millis) = (index, now + ABANDONED_AFTER_MILLIS);
+    notes.looks = if waited {
+        notes.looks.saturating_add(1)
+    } else {
+        0
+    };
     let Some(file) = waited.then(|| mapped_at(queue as usize)).flatten() else {
         return false;
     };
     let died = (index < notes.lost_head && state(notes.lost) == State::Dead)
-        || file.was_left_by_the_dead(notes.emptied);
+        || file.was_left_by_the_dead(notes.emptied, notes.looks >= LOOKS_WITHOUT_PROOF);
     let mark = (index >> interface.lap_shift) as u8 & 1;
     if !died || file.has_a_stopped_user() || flags.load(Acquire) & 1 == mark {
         return false;
@@ -155,6 +164,7 @@ unsafe fn skip_abandoned(interface: &mut Interface) -> bool {
 #[derive(PartialEq, Eq)]
 enum State {
     Running,
+    /// By a signal, a debugger or a disk.
     Stopped,
     Dead,
 }
@@ -166,7 +176,7 @@ fn state(process: impl std::fmt::Display) -> State {
     };
     match stat.rsplit(|byte| *byte == b')').next() {
         Some([_, b'Z' | b'X', ..]) => State::Dead,
-        Some([_, b'T' | b't', ..]) => State::Stopped,
+        Some([_, b'T' | b't' | b'D', ..]) => State::Stopped,
         _ => State::Running,
     }
 }
@@ -208,7 +218,7 @@ fn mapped_at(address: usize) -> Option<File> {
 impl File {
     /// A sender that this worker has no lane to shows its death only to the kernel, which notes the
     /// last process to attach or detach a System V segment.
-    fn was_left_by_the_dead(&self, since: i64) -> bool {
+    fn was_left_by_the_dead(&self, since: i64, patience_spent: bool) -> bool {
         // SAFETY: zeros are a valid `shmid_ds`, which the call fills. The inode is the segment's id.
         let (result, segment) = unsafe {
             let mut segment: libc::shmid_ds = std::mem::zeroed();
@@ -217,7 +227,7 @@ impl File {
                 segment,
             )
         };
-        let overwritten = segment.shm_atime >= segment.shm_dtime;
+        let overwritten = patience_spent && segment.shm_atime >= segment.shm_dtime;
         self.is_system_v
             && result == 0
             && segment.shm_dtime >= since.max(1)
@@ -225,10 +235,21 @@ impl File {
     }
 
     fn has_a_stopped_user(&self) -> bool {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .filter(|process| state(process) == State::Stopped)
-            .any(|process| mappings(&process).iter().any(|(_, file)| file == self))
+        let names = |folder: &str| {
+            let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+            entries
+                .filter_map(|entry| entry.file_name().into_string().ok())
+                .collect::<Vec<_>>()
+        };
+        let is_stopped = |process: &&String| {
+            let threads = names(&format!("/proc/{process}/task"));
+            threads
+                .iter()
+                .any(|thread| state(format_args!("{process}/task/{thread}")) == State::Stopped)
+        };
+        names("/proc")
+            .iter()
+            .filter(is_stopped)
+            .any(|process| mappings(process).iter().any(|(_, file)| file == self))
     }
 }

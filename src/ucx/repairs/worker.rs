@@ -60,6 +60,15 @@ pub unsafe extern "C" fn leave_keepalive(endpoint: *mut Endpoint) {
     }
 }
 
+/// False if an endpoint is known to be alive.
+///
+/// # Safety
+/// The endpoint's worker must be alive, and have made no endpoint since this one was last known to be.
+pub unsafe fn may_be_destroyed(raw: ucp_ep_h) -> bool {
+    // SAFETY: in the known build, a freed endpoint stays in its worker's pool with no references.
+    UCP.load(Relaxed) == 0 || unsafe { (*raw.cast::<Endpoint>()).references } == 0
+}
+
 /// Keeps UCX from freeing an endpoint that is being closed. A flush may have a step scheduled for
 /// the worker's next progress, which the close does not withdraw.
 pub struct Grace(*mut Endpoint);

@@ -222,7 +222,11 @@ impl Worker {
         else {
             return;
         };
-        if endpoint.by_address && endpoint.failure.is_none() && forced.is_some() {
+        if endpoint.by_address
+            && endpoint.detects_failure
+            && endpoint.failure.is_none()
+            && forced.is_some()
+        {
             self.send_control(id, Control::Farewell, Owner::Nobody);
         }
         let endpoint = &mut self.endpoints[id];
@@ -372,6 +376,7 @@ impl Worker {
         super::bind_cuda();
         let cause = status::error(status::CANCELED, "the worker was closed");
         self.close_listeners();
+        self.recall_all(Instant::now() + SHUTDOWN);
         self.fail_queued_groups(None, &cause);
         for id in self.endpoints.keys().collect::<Vec<_>>() {
             self.retire(id, Some(cause.clone()));

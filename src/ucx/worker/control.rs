@@ -1,6 +1,7 @@
 //! Pinion's own messages between workers.
 
 use super::am::{bytes, is_rendezvous, reply_endpoint};
+use super::closing::Stage;
 use super::notices::{Inbox, Notice, callback};
 use super::operation::{Job, Operation, Owner};
 use super::senders::Sender;
@@ -84,7 +85,11 @@ impl Worker {
     pub(super) fn control_arrived(&mut self, sender: Sender, control: Control) {
         match (control, self.endpoint_of(sender)) {
             (Control::Closing(worker), None) => self.strangers.note_closing(sender, worker),
-            (Control::Farewell, Some(id)) => self.broken(id, status::CONNECTION_RESET),
+            (Control::Farewell, Some(id))
+                if !matches!(self.endpoints[id].stage, Stage::Leaving(_)) =>
+            {
+                self.broken(id, status::CONNECTION_RESET)
+            }
             (Control::Farewell, None) => self.dismiss(sender),
             (Control::Borrow(handle), _) => self.lend(sender, handle),
             (Control::Recall(handle), Some(id)) => self.recalled(id, handle),

@@ -12,6 +12,7 @@ use socket2::SockAddr;
 use std::ffi::CStr;
 use std::net::SocketAddr;
 use std::ptr::null_mut;
+use std::rc::Weak;
 use ucx1_sys::*;
 
 /// UCX reads each transport's part of an address by its own size, whatever the address says.
@@ -204,6 +205,14 @@ impl Worker {
     /// UCX's description of the endpoint's lanes and protocols.
     pub fn endpoint_info(&mut self, id: Id) -> Result<String> {
         let raw = self.connected(id)?;
+        // UCX crashes if it describes lanes that the listener has yet to answer for.
+        if self.endpoints[id].dialed && !self.endpoints[id].established {
+            self.await_connection(id, Weak::new());
+            self.settle();
+            if !self.endpoints[id].established {
+                return Ok("the endpoint is connecting or busy; ask again after a flush".into());
+            }
+        }
         // SAFETY: the endpoint is alive.
         Ok(printed(|stream| unsafe {
             (self.api.ucp_ep_print_info)(raw, stream)

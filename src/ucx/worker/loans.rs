@@ -15,6 +15,7 @@ use slotmap::SlotMap;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Instant;
 
 #[derive(Default)]
 pub struct Loans {
@@ -43,14 +44,19 @@ impl Loans {
 
     /// Ends the loans to one borrower.
     pub fn take(&mut self, borrower: u64) -> Vec<Arc<MemoryHandle>> {
-        let loans = self.lent.extract_if(.., |(_, to), _| *to == borrower);
-        loans.map(|(_, (_, memory))| memory).collect()
+        let mut taken = Vec::new();
+        self.lent.retain(|(_, to), (_, memory)| {
+            taken.extend((*to == borrower).then(|| memory.clone()));
+            *to != borrower
+        });
+        taken
     }
 }
 
 impl Worker {
-    pub(super) fn activate_once_connected(&mut self, endpoint: Id, key: &Rc<Rkey>) {
-        self.flush_for(endpoint, Errand::Connect(Rc::downgrade(key)));
+    /// Marks the endpoint as established once it is, and then unpacks the key if that is still held.
+    pub(super) fn await_connection(&mut self, endpoint: Id, key: Weak<Rkey>) {
+        self.flush_for(endpoint, Errand::Connect(key));
     }
 
     fn flush_for(&mut self, endpoint: Id, errand: Errand) {
@@ -92,6 +98,26 @@ impl Worker {
         self.settle();
     }
 
+    /// Recalls every loan, as the worker closes, and waits for their return until the deadline.
+    pub(super) fn recall_all(&mut self, deadline: Instant) {
+        let loans = self
+            .loans
+            .lent
+            .iter()
+            .map(|((handle, _), (borrower, _))| (*handle, *borrower));
+        for (handle, borrower) in loans.collect::<Vec<_>>() {
+            self.reply(borrower, Control::Recall(handle));
+        }
+        let awaited = |worker: &Self| {
+            let mut loans = worker.loans.lent.values();
+            loans.any(|(borrower, _)| worker.mailbox.senders.is_stranger(*borrower))
+        };
+        // The others are about to hear that their endpoints have closed.
+        while awaited(self) && Instant::now() < deadline {
+            self.progress();
+        }
+    }
+
     pub(super) fn recalled(&mut self, endpoint: Id, handle: u64) {
         let keys = self.loans.borrowed.remove(&(endpoint, handle));
         for key in keys.iter().flatten().filter_map(Weak::upgrade) {
@@ -109,6 +135,9 @@ impl Worker {
         let Some((endpoint, errand)) = self.loans.errands.remove(errand) else {
             return;
         };
+        if let Some(state) = self.endpoints.get_mut(endpoint) {
+            state.established |= failure.is_none();
+        }
         let key = match &errand {
             Errand::Connect(key) | Errand::Borrow(key) => {
                 key.upgrade().filter(|key| key.is_waiting())

@@ -23,7 +23,7 @@ mod stream;
 mod tag;
 
 use super::api::{Api, Zeroed, api, fields, printed};
-use super::{Context, feature, status};
+use super::{Context, feature, log, status};
 pub use crate::transport::Id;
 use crate::transport::{Driver, Events, RequestTable, Rest};
 use crate::{Error, Result, cuda};
@@ -126,6 +126,10 @@ unsafe impl Send for Worker {}
 
 impl Worker {
     pub fn new(context: &Arc<Context>, options: Options) -> Result<Self> {
+        log::checking_settings(|| Self::open(context, options))
+    }
+
+    fn open(context: &Arc<Context>, options: Options) -> Result<Self> {
         bind_cuda();
         let params = ucp_worker_params_t {
             field_mask: fields!(ucp_worker_params_field: UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS),

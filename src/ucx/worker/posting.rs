@@ -191,7 +191,10 @@ impl Worker {
                 return Err(cause());
             }
             Job::Put { key, .. } | Job::Get { key, .. } => {
-                key.refusal.get().cloned().map_or(Ok(()), Err)?
+                key.refusal.get().cloned().map_or(Ok(()), Err)?;
+                if job.copy_mapped(payload) {
+                    return Ok(Some(Posted::Ended(status::OK)));
+                }
             }
             _ => {}
         }

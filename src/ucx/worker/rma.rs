@@ -5,7 +5,7 @@ use super::{Id, Worker};
 use crate::transport::Key;
 use crate::ucx::api::api;
 use crate::ucx::wire::key::RemoteKey;
-use crate::ucx::{Payload, feature, status};
+use crate::ucx::{MemoryHandle, Payload, feature, status};
 use crate::{Error, Kind, Result};
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -28,22 +28,55 @@ pub struct Rkey {
 pub enum Standing {
     /// The connection has yet to be made, or the owner to say that the memory is still there.
     Waiting,
+    /// As above, but the memory is mapped here and stays so, and this side can copy by itself.
+    Mapped,
     Usable,
     Revoked,
 }
 
 impl Rkey {
+    /// Where a remote address is mapped in this process, if it is.
+    fn local(&self, remote: u64) -> Option<*mut u8> {
+        let mut local = std::ptr::null_mut();
+        // SAFETY: callers have unpacked the key, and checked the address against it.
+        let result = unsafe { (api().ucp_rkey_ptr)(self.raw.get(), remote, &mut local) };
+        (result == status::OK).then_some(local.cast())
+    }
+
     pub fn revoke(&self, cause: Error) {
         self.standing.set(Standing::Revoked);
         self.refusal.get_or_init(|| cause);
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.standing.get() == Standing::Waiting
+        matches!(self.standing.get(), Standing::Waiting | Standing::Mapped)
     }
 }
 
 impl Job {
+    /// Does a put or get through a key that is [`Standing::Mapped`], and returns whether it did. UCX
+    /// might ask the owner instead, whose memory may be gone.
+    pub fn copy_mapped(&self, payload: &Payload) -> bool {
+        let (Self::Put { remote, key } | Self::Get { remote, key }) = self else {
+            return false;
+        };
+        let wanted = self.standing() == Standing::Mapped && !payload.device;
+        let Some(theirs) = wanted.then(|| key.local(*remote)).flatten() else {
+            return false;
+        };
+        let ours = payload.address as *mut u8;
+        let (from, to) = if matches!(self, Self::Put { .. }) {
+            (ours, theirs)
+        } else {
+            (theirs, ours)
+        };
+        if payload.length != 0 {
+            // SAFETY: the key holds the mapping and the payload its memory, and the range is in both.
+            unsafe { std::ptr::copy(from, to, payload.length) };
+        }
+        true
+    }
+
     /// That of the key that the job needs, if it needs one.
     #[inline(always)]
     pub fn standing(&self) -> Standing {
@@ -90,7 +123,7 @@ impl Worker {
             self.activate(endpoint, &key)?;
         } else {
             // UCX 1.22 crashes on a key that was unpacked before such an endpoint had its lanes.
-            self.activate_once_connected(endpoint, &key);
+            self.await_connection(endpoint, Rc::downgrade(&key));
         }
         self.settle();
         Ok(self.keys.insert(Unpacked {
@@ -106,28 +139,27 @@ impl Worker {
         let decoded = RemoteKey::decode(&key.serialized)?;
         let state = self
             .endpoints
-            .get_mut(endpoint)
+            .get(endpoint)
             .filter(|it| it.failure.is_none());
         let state =
             state.ok_or_else(|| status::error(status::NOT_CONNECTED, "the endpoint has ended"))?;
-        state.established = true;
         super::bind_cuda();
         let packed = [decoded.packed, &[0; PADDING]].concat();
-        let (mut raw, mut local) = (std::ptr::null_mut(), std::ptr::null_mut());
+        let mut raw = std::ptr::null_mut();
         // SAFETY: the endpoint is alive, and the key's structure has been checked.
         let result = unsafe { (self.api.ucp_ep_rkey_unpack)(state.raw, packed.as_ptr(), &mut raw) };
         status::check(result, "cannot use the remote key on this endpoint")?;
         key.raw.set(raw);
-        // SAFETY: the key is alive, and the address is its own.
-        let mapped =
-            unsafe { (self.api.ucp_rkey_ptr)(raw, decoded.base, &mut local) } == status::OK;
-        // Memory that is mapped here stays so, whatever its owner does.
-        if mapped || decoded.handle().is_none() {
+        let Some(handle) = decoded.handle() else {
             key.standing.set(Standing::Usable);
+            return Ok(());
+        };
+        // For an endpoint to the worker itself, UCX offers the owner's own mapping.
+        let own = |local: *mut u8| local as u64 == decoded.base;
+        if MemoryHandle::is_allocated(handle) && !key.local(decoded.base).is_none_or(own) {
+            key.standing.set(Standing::Mapped);
         }
-        if let Some(handle) = decoded.handle() {
-            self.borrow(endpoint, key, handle);
-        }
+        self.borrow(endpoint, key, handle);
         Ok(())
     }
 

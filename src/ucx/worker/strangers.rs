@@ -6,6 +6,7 @@
 use super::senders::Sender;
 use super::{Id, Worker, event};
 use crate::transport::Event;
+use crate::ucx::repairs;
 use std::collections::BTreeMap;
 use ucx1_sys::ucp_ep_h;
 
@@ -22,6 +23,8 @@ pub struct Stranger {
     pub sender: Sender,
     pub stream: Vec<u8>,
     has_messages: bool,
+    /// Whether it has been given up for want of knowing better.
+    may_live: bool,
     /// The id of its worker, once it has said that it closes.
     closing: Option<u64>,
 }
@@ -100,6 +103,8 @@ impl Worker {
         if self.mailbox.senders.is_stranger(stranger) {
             // SAFETY: the endpoint is alive. Its watch ends with it, unless UCX refuses to use force.
             unsafe { self.close_raw(stranger.raw, true) };
+            // Without failure detection, a farewell comes only after a flush.
+            self.end_loans(stranger.number);
         }
     }
 
@@ -107,8 +112,12 @@ impl Worker {
         let Some(stranger) = self.strangers.present.remove(&number) else {
             return;
         };
-        self.note_loss();
-        self.end_loans(number);
+        if !stranger.has_left() {
+            self.note_loss();
+        }
+        if !stranger.may_live {
+            self.end_loans(number);
+        }
         let has_mail = stranger.has_messages || !stranger.stream.is_empty();
         if let (true, Some(worker)) = (has_mail, stranger.closing) {
             self.strangers.departed.insert((worker, number), stranger);
@@ -133,7 +142,14 @@ impl Worker {
 
     /// UCX has destroyed the endpoint of some stranger, without even ending its watch.
     pub(super) fn give_up_strangers(&mut self) {
-        for stranger in self.strangers.present.values() {
+        let present = self.strangers.present.values_mut();
+        // SAFETY: all were alive before the call that has just failed to make an endpoint.
+        let lost: Vec<_> = present
+            .filter(|it| unsafe { repairs::may_be_destroyed(it.sender.raw) })
+            .collect();
+        let unsure = lost.len() > 1;
+        for stranger in lost {
+            stranger.may_live = unsure;
             self.mailbox.lose(stranger.sender);
         }
         self.settle();

@@ -341,7 +341,7 @@ public final class Endpoint implements AutoCloseable {
     return List.of(loop.call(handle -> NativeWorker.transports(handle, id)));
   }
 
-  /** Returns UCX's description of its lanes and protocols. */
+  /** Returns UCX's description of its lanes and protocols. It may have none before a flush. */
   public String info() {
     return loop.call(handle -> NativeWorker.endpointInfo(handle, id));
   }

@@ -51,11 +51,26 @@ class ConnectionTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"RNDV_THRESH,soon", "NO_SUCH_KEY,1", "TLS,pigeon", "UNIFIED_MODE,y"})
+  @CsvSource({
+    "RNDV_THRESH,soon",
+    "NO_SUCH_KEY,1",
+    "TLS,pigeon",
+    "UNIFIED_MODE,y",
+    "TCP_TX_SEG_SIZE,32 KiB",
+    "MM_ERROR_HANDLING,true"
+  })
   void aBadSettingIsNamed(String key, String value) {
     Exception refusal =
-        assertThrows(RuntimeException.class, () -> Context.builder().config(key, value).build());
-    assertTrue(refusal.getMessage().contains(key), refusal.getMessage());
+        assertThrows(
+            RuntimeException.class,
+            () -> {
+              try (Context context = Context.builder().config(key, value).build()) {
+                context.createWorker().close();
+              }
+            });
+    // A transport knows its own settings without their prefix.
+    assertTrue(
+        refusal.getMessage().contains(key.replaceFirst("^(TCP|MM)_", "")), refusal.getMessage());
   }
 
   @Test

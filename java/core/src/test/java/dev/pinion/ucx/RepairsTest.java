@@ -7,6 +7,7 @@ import static dev.pinion.ucx.Pair.TAG;
 import static java.nio.file.StandardOpenOption.READ;
 import static java.nio.file.StandardOpenOption.WRITE;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -149,17 +150,19 @@ class RepairsTest {
   }
 
   @Test
-  void aKeyCanBeUsedBeforeAndAfterItsConnectionIsMade() {
+  void anEndpointTakesAKeyAndDescribesItselfBeforeAndAfterItIsConnected() {
     try (Worker client = context.createWorker();
         HostMemoryBuffer buffer = Bytes.host(new byte[] {7});
         MemoryHandle handle = context.register(buffer)) {
       Listener listener = worker.listen(loopback(0), ConnectionRequest::accept);
       Endpoint endpoint = client.connect(listener.address());
+      assertFalse(endpoint.info().isEmpty());
       RemoteKey key = handle.remoteKey();
       for (byte[] got : List.of(new byte[1], new byte[1])) {
         endpoint.memGet(got, key, 0).await(PATIENCE);
         assertEquals(7, got[0]);
       }
+      assertTrue(endpoint.info().contains("lane["), endpoint.info());
     }
   }
 }

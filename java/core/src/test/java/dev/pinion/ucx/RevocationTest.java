@@ -10,6 +10,7 @@ import static org.junit.jupiter.api.Assertions.assertNull;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.PinnedPool;
 import dev.pinion.testing.Bytes;
+import java.util.Optional;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -63,6 +64,23 @@ class RevocationTest {
       pair.driveUntil(this::isFree);
       assertRefused(pair, used);
       assertRefused(pair, unused);
+    }
+  }
+
+  @Test
+  void aWorkerRefusesItsOwnClosedKeysToo() {
+    try (Context context = Context.create();
+        Worker worker = context.createWorker()) {
+      for (boolean detectFailure : new boolean[] {true, false}) {
+        Endpoint self = worker.connect(worker.address(), detectFailure);
+        MemoryHandle handle = expose(context);
+        RemoteKey key = handle.remoteKey();
+        handle.close();
+        Request<?> put = self.memPut(LATE, key, 0);
+        failsWith(InvalidAddressException.class, "is closed", () -> put.await(PATIENCE));
+        self.close();
+        assertEquals(Optional.empty(), self.error());
+      }
     }
   }
 

@@ -115,6 +115,21 @@ class StrangerTest {
   }
 
   @Test
+  void aConnectionThatFailsLeavesTheOthersMessagesAlone() {
+    try (Context context = Context.create();
+        Worker worker = context.createWorker();
+        Worker innocent = context.createWorker();
+        Worker odd = context.createWorker()) {
+      introduce(innocent, worker.address());
+      odd.connect(worker.address(), false).amSend(MESSAGE).await(PATIENCE);
+      assertThrows(UnsupportedException.class, () -> worker.connect(odd.address()));
+      Endpoint back = worker.connect(innocent.address());
+      assertArrayEquals(MESSAGE, Bytes.take(back.amRecv().await(PATIENCE)));
+      assertFalse(back.amProbe());
+    }
+  }
+
+  @Test
   void aDelayedStreamToTheWorkerItselfArrives() {
     try (Context context = Context.create();
         Worker worker = context.workerBuilder().delayedSubmission(true).build()) {
