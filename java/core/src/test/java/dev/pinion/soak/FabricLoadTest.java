@@ -8,7 +8,6 @@ import dev.pinion.memory.PinnedPool;
 import dev.pinion.soak.FabricTraffic.Kind;
 import dev.pinion.soak.FabricTraffic.Plan;
 import dev.pinion.testing.Checks;
-import dev.pinion.testing.Child;
 import dev.pinion.testing.RequiresFabric;
 import dev.pinion.testing.Soak;
 import dev.pinion.testing.Usage;
@@ -28,11 +27,7 @@ class FabricLoadTest {
     String messages = "" + Soak.size(30_000, 2_000_000);
     String cycles = "" + Soak.size(150, 3_000);
     System.out.print(
-        Child.jvm(Load.class, provider.name(), "" + Soak.seed(), messages, cycles)
-            .options(Usage.OPTIONS)
-            // Otherwise each new thread may start an arena, which keeps megabytes that are free.
-            .env("MALLOC_ARENA_MAX", "1")
-            .env("MALLOC_MMAP_THRESHOLD_", "131072")
+        Usage.jvm(Load.class, provider.name(), "" + Soak.seed(), messages, cycles)
             .deadline(Duration.ofMinutes(Soak.size(2, 10)))
             .run()
             .assertSuccess());

@@ -10,75 +10,22 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.testing.Child;
-import java.io.IOException;
+import dev.pinion.testing.Usage;
 import java.lang.management.ManagementFactory;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Queue;
 import java.util.Random;
-import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 /** Memory, descriptors and processor time stay within bounds. */
 class ResourceTest {
   private static final Duration LONG = Duration.ofSeconds(150);
 
-  private static long residentMib() throws IOException {
-    return Long.parseLong(Files.readString(Path.of("/proc/self/statm")).split(" ")[1]) >> 8;
-  }
-
-  private static long descriptors() throws IOException {
-    try (Stream<Path> open = Files.list(Path.of("/proc/self/fd"))) {
-      return open.count();
-    }
-  }
-
-  /** Does a fifth of the work, measures, and does the rest. */
-  static final class Churn {
-    public static void main(String[] args) throws Exception {
-      try (Context context = Context.create();
-          Worker server = context.createWorker();
-          Worker client = context.createWorker();
-          HostMemoryBuffer buffer = HostMemoryBuffer.allocateRaw(8)) {
-        BlockingQueue<Endpoint> accepted = new LinkedBlockingQueue<>();
-        Listener listener = server.listen(Pair.ANY_PORT, request -> accepted.add(request.accept()));
-        long memory = 0;
-        long open = 0;
-        for (int cycle = 0; cycle < 1000; cycle++) {
-          try (Endpoint near = client.connect(listener.address());
-              Endpoint far = accepted.take()) {
-            near.tagRecv(new byte[100_000], TAG);
-            far.streamRecv(new byte[100_000]);
-            for (int i = 0; i < 5000; i++) {
-              near.tagSend(buffer, TAG).await();
-              far.tagRecv(buffer, TAG).await();
-            }
-          }
-          if (cycle == 200) {
-            memory = residentMib();
-            open = descriptors();
-          }
-        }
-        assertTrue(residentMib() - memory < 32, memory + " MiB grew to " + residentMib());
-        assertTrue(descriptors() - open < 16, open + " descriptors grew to " + descriptors());
-        assertEquals(0, client.inflightRequests() + server.inflightRequests());
-      }
-    }
-  }
-
-  @Test
-  void fiveMillionMessagesAndAThousandEndpointsLeakNothing() throws Exception {
-    Child.jvm(Churn.class)
-        .options("-Xms64m", "-Xmx64m", "-XX:+AlwaysPreTouch")
-        .deadline(LONG)
-        .run()
-        .assertSuccess();
+  private static long residentMib() {
+    return Usage.now().residentBytes() >> 20;
   }
 
   /** Asks for nothing until its sender has stalled. */

@@ -13,19 +13,22 @@ import java.util.regex.Pattern;
 
 /** What this process holds of the system. */
 public record Usage(long residentBytes, int descriptors, int threads) {
-  /**
-   * For a JVM that calls {@link #assertLevelsOff}. Its heap is resident from the start, and it has
-   * no optimizing compiler, whose memory and threads come and go.
-   */
-  public static final String[] OPTIONS = {
-    "-Xms128m", "-Xmx128m", "-XX:+AlwaysPreTouch", "-XX:TieredStopAtLevel=1"
-  };
-
   private static final long SLACK_BYTES = 2 * Bytes.MIB;
 
   /** A part of the work, which closes all that it opens. */
   public interface Round {
     void run() throws Exception;
+  }
+
+  /**
+   * Prepares a JVM that calls {@link #assertLevelsOff}. Its heap is resident from the start, and it
+   * has no optimizing compiler and no arenas for new threads, whose memory comes and goes.
+   */
+  public static Child.Builder jvm(Class<?> main, String... args) {
+    return Child.jvm(main, args)
+        .options("-Xms128m", "-Xmx128m", "-XX:+AlwaysPreTouch", "-XX:TieredStopAtLevel=1")
+        .env("MALLOC_ARENA_MAX", "1")
+        .env("MALLOC_MMAP_THRESHOLD_", "131072");
   }
 
   /** Returns the figures of this moment. */
