@@ -96,6 +96,27 @@ class DeviceTransferTest {
     }
   }
 
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aClosedHandlesKeyIsRefusedThoughCudaCouldMapTheMemory(boolean fromHost) {
+    byte[] data = Bytes.random(100_000);
+    try (Pair pair = new Pair();
+        DeviceMemoryBuffer target = Bytes.device(data);
+        DeviceMemoryBuffer late = Bytes.device(new byte[data.length])) {
+      RemoteKey key;
+      try (MemoryHandle handle = pair.context.register(target)) {
+        key = handle.remoteKey();
+      }
+      Request<?> put =
+          fromHost
+              ? pair.client.memPut(new byte[data.length], key, 0)
+              : pair.client.memPut(late, key, 0);
+      assertThrows(InvalidAddressException.class, () -> pair.await(put));
+      pair.await(pair.client.flush());
+      assertArrayEquals(data, Bytes.of(target));
+    }
+  }
+
   @Test
   void aContextWithoutCudaRefusesDeviceBuffersAndTakesSmallMessagesOnTheHost() {
     byte[] data = Bytes.random(100_000);
