@@ -28,11 +28,6 @@ impl<'a> RemoteKey<'a> {
         ))
     }
 
-    /// Whether the memory type, which follows the map of domains, is the host's.
-    pub fn is_on_host(&self) -> bool {
-        self.packed.get(size_of::<u64>()) == Some(&0)
-    }
-
     pub fn encode(&self) -> Vec<u8> {
         let length = (self.packed.len() as u64).to_le_bytes();
         let body = [
