@@ -83,6 +83,15 @@ impl Link {
         self.flow.as_ref()?.credit.wants(self.sender()?)
     }
 
+    /// A spare must give way to a user's receive, but `tcp` cannot cancel before libfabric 1.12.
+    fn can_cancel(&self) -> bool {
+        self.endpoint.as_ref().is_some_and(|endpoint| {
+            // SAFETY: the endpoint is open, and no work has this context.
+            let result = unsafe { call!(endpoint.raw(), ops.cancel(std::ptr::null_mut())) };
+            result != -(FI_ENOSYS as isize)
+        })
+    }
+
     /// Whether something that was posted is not yet known to have a receive.
     pub fn lacks_receives(&self) -> bool {
         (self.flow.as_ref()).is_some_and(|flow| !flow.held.is_empty() || flow.credit.is_overdrawn())
@@ -193,7 +202,7 @@ impl Node {
     /// With no receive on offer, the peer's credit is used up, so its next message is small.
     pub(super) fn post_spare_if_dry(&mut self, id: Id) {
         let link = &self.links[id];
-        if link.is_up() && link.flow.as_ref().is_some_and(Flow::is_dry) {
+        if link.is_up() && link.flow.as_ref().is_some_and(Flow::is_dry) && link.can_cancel() {
             let mut room = Vec::with_capacity(SMALL_BYTES);
             let mut work = Work::bare(id, Action::Spare);
             (work.address, work.length) = (room.as_mut_ptr() as usize, SMALL_BYTES);

@@ -9,7 +9,7 @@ use super::info::Request;
 use super::library::error;
 use super::region::{Region, Scratch};
 use super::resting::Resting;
-use super::socket;
+use super::socket::Callers;
 use super::sys::*;
 use super::watch::Watch;
 use super::work::Work;
@@ -92,6 +92,7 @@ pub struct Node {
     pub(super) listed: Vec<Id>,
     pub(super) looked_at: Instant,
     pub(super) bursts: Bursts,
+    callers: Option<Callers>,
     passes_left: u32,
     resting: Resting,
 }
@@ -107,6 +108,7 @@ impl Node {
             regions: SlotMap::default(),
             scratch: Scratch::new(&domain)?,
             members: HashMap::from([(id, domain.address)]),
+            callers: domain.is_on_sockets.then(|| Callers::of(domain.address)),
             domain,
             table: RequestTable::new(std::ptr::null()),
             events: Events::default(),
@@ -162,10 +164,7 @@ impl Node {
         self.members.clear();
         // A socket provider never closes a caller that has yet to send its request, unless it sees
         // that connection end.
-        let callers = match self.domain.is_on_sockets {
-            true => socket::hang_up_at(self.domain.address),
-            false => 0,
-        };
+        let callers = self.callers.as_ref().map_or(0, Callers::hang_up);
         for _ in 0..=callers {
             self.read_notices();
         }

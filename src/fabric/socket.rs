@@ -48,16 +48,39 @@ fn address_of(
     name(|name, length| unsafe { query(fd, name.cast(), &mut (*length as libc::socklen_t)) })
 }
 
-/// Shuts down the listener at `address`, and all that it has accepted. Returns how many sockets
-/// that was. The listener must be the caller's, and open.
-pub fn hang_up_at(address: SocketAddr) -> usize {
-    let is_there = |fd: &RawFd| address_of(*fd, libc::getsockname) == Some(address);
-    let is_tcp = |socket: &Socket| socket.info().tcpi_state != 0;
-    let found = descriptors().into_iter().filter(is_there).map(Socket);
-    found
-        .filter(is_tcp)
-        .map(|socket| socket.shut_down())
-        .count()
+/// The TCP sockets whose own address this is, each with its peer's unless it listens.
+fn sockets_at(address: SocketAddr) -> impl Iterator<Item = (Socket, Option<SocketAddr>)> {
+    let is_there = move |fd: &RawFd| address_of(*fd, libc::getsockname) == Some(address);
+    let found = descriptors().into_iter().filter(is_there);
+    let found = found.map(|fd| (Socket(fd), address_of(fd, libc::getpeername)));
+    found.filter(|(socket, _)| socket.info().tcpi_state != 0)
+}
+
+/// A socket provider's listener, for the callers that it has accepted and not yet reported.
+pub struct Callers {
+    address: SocketAddr,
+    /// A listener may take a port on which other code still has connections. These are their
+    /// peers.
+    foreign: Vec<SocketAddr>,
+}
+
+impl Callers {
+    /// The listener must not have accepted anything yet.
+    pub fn of(address: SocketAddr) -> Self {
+        Self {
+            address,
+            foreign: sockets_at(address).filter_map(|(_, peer)| peer).collect(),
+        }
+    }
+
+    /// Shuts down the listener, which must be open, and all that it has accepted. Returns how many
+    /// sockets that was.
+    pub fn hang_up(&self) -> usize {
+        let is_ours =
+            |peer: &Option<SocketAddr>| peer.is_none_or(|peer| !self.foreign.contains(&peer));
+        let ours = sockets_at(self.address).filter(|(_, peer)| is_ours(peer));
+        ours.map(|(socket, _)| socket.shut_down()).count()
+    }
 }
 
 impl Sockets {
@@ -133,10 +156,15 @@ impl Socket {
     /// Whether the peer's host was asked more than once, and has said nothing for [`SILENCE`].
     ///
     /// `TCP_USER_TIMEOUT` would also end a connection whose peer is only paused with a full buffer.
-    pub fn is_cut(&self) -> bool {
+    /// An answer that takes no data does not reset the kernel's count of retransmissions, so
+    /// `answered` keeps the count at the last answer between calls.
+    pub fn is_cut(&self, answered: &mut u8) -> bool {
         let info = self.info();
         let silent = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
-        info.tcpi_retransmits.max(info.tcpi_probes) > 1
-            && Duration::from_millis(silent.into()) >= SILENCE
+        let silent = Duration::from_millis(silent.into());
+        if silent < KEEPALIVE || info.tcpi_retransmits < *answered {
+            *answered = info.tcpi_retransmits;
+        }
+        silent >= SILENCE && info.tcpi_probes.max(info.tcpi_retransmits - *answered) > 1
     }
 }

@@ -37,8 +37,8 @@ pub(super) struct Watch {
     /// The first look since a fence returned at which memory was kept.
     kept_since: Option<Instant>,
     has_warned: bool,
-    /// Whether a message has come since the last look.
-    pub moved: bool,
+    /// For [`Socket::is_cut`].
+    answered: u8,
     /// The endpoint's socket, once it has been looked for.
     pub socket: Option<Option<Socket>>,
 }
@@ -48,8 +48,9 @@ impl Watch {
     /// name that. So a stopped peer keeps no more than it knew of.
     fn free_the_unknown(&mut self) {
         if let Some(Some(socket)) = &self.socket {
-            let now = Instant::now();
+            // In this order, a pause between the two errs towards keeping.
             let quiet = socket.quiet_for();
+            let now = Instant::now();
             let is_known = |kept: &Retired| now - kept.shared_at + CLOCK_SLACK > quiet;
             self.retired.retain(is_known);
             self.fence.iter_mut().for_each(|kept| kept.retain(is_known));
@@ -96,7 +97,9 @@ impl Node {
         for id in self.links_where(Link::is_up) {
             self.find_socket(id, &mut sockets);
             let Link { watch, member, .. } = &mut self.links[id];
-            if matches!(&watch.socket, Some(Some(socket)) if socket.is_cut()) {
+            if let Some(Some(socket)) = &watch.socket
+                && socket.is_cut(&mut watch.answered)
+            {
                 let message = format!(
                     "the connection to member {member} has ended, \
                      because its host has not answered for {SILENCE:?}"
@@ -113,11 +116,8 @@ impl Node {
                      it may have stopped"
                 );
             }
-            let is_stalled = !std::mem::take(&mut watch.moved);
             self.attend(id);
-            if is_stalled {
-                self.post_spare_if_dry(id);
-            }
+            self.post_spare_if_dry(id);
             self.advance(id);
         }
     }

@@ -237,12 +237,11 @@ impl Node {
             flags: landing | if post.inline { FI_INJECT } else { 0 },
         };
         let is_delayed = link.flow.as_ref().is_some_and(|flow| flow.delays(&work));
-        // SAFETY: the table keeps the context, and the region its memory, until the work ends.
-        if !is_delayed
-            && link.endpoint.is_some()
-            && !unsafe { link.start(work, self.table.next_context(), target) }?
-        {
-            return Ok(None);
+        if !is_delayed && link.endpoint.is_some() {
+            // SAFETY: the table keeps the context, and the region its memory, until the work ends.
+            if !unsafe { link.start(work, self.table.next_context(), target) }? {
+                return Ok(None);
+            }
         }
         let key = self.table.insert(work);
         link.receiving += usize::from(receives);
@@ -353,7 +352,6 @@ impl Node {
         let link = &mut self.links[id];
         match work.action {
             Action::Receive => {
-                link.watch.moved = true;
                 if let Some(flow) = &mut link.flow {
                     flow.credit.hear(entry.data);
                     flow.credit.fill(entry.len);

@@ -354,6 +354,8 @@ public class HostMemoryBuffer extends MemoryBuffer {
       long count) {
     Objects.checkFromIndexSize(index, count, arrayLength);
     long size = count * width;
+    // Unlike a far window, this one keeps memory that the driver allocated.
+    ByteBuffer first = window;
     checkRange(offset, size, "array copy");
     if (size > Windows.REACH) {
       long half = count / 2;
@@ -369,6 +371,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
     } else {
       ArrayViews.read(view, array, (int) index, (int) count);
     }
+    Reference.reachabilityFence(first);
     Reference.reachabilityFence(this);
   }
 

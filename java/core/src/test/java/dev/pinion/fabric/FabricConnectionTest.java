@@ -22,6 +22,10 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.net.StandardProtocolFamily;
+import java.nio.ByteBuffer;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.channels.SocketChannel;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -382,6 +386,19 @@ class FabricConnectionTest {
       }
       fabric.close();
       assertEquals(-1, caller.getInputStream().read());
+    }
+  }
+
+  @Test
+  void closingLeavesOtherCodesConnectionsOnItsPortAlone() throws Exception {
+    ServerSocketChannel earlier = ServerSocketChannel.open(StandardProtocolFamily.INET);
+    int port = earlier.bind(loopback(0)).socket().getLocalPort();
+    try (SocketChannel client = SocketChannel.open(loopback(port));
+        SocketChannel accepted = earlier.accept()) {
+      earlier.close();
+      Provider.TCP.open(0, port).close();
+      accepted.write(ByteBuffer.allocate(1));
+      assertEquals(1, client.read(ByteBuffer.allocate(1)));
     }
   }
 

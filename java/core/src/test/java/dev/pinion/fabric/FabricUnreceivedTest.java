@@ -21,6 +21,8 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -127,6 +129,25 @@ class FabricUnreceivedTest {
       pair.toLeft.postRecv(target, 0, MIB, 0, UNHEEDED);
       assertEquals(new Done("write", 1, 0, 8), pair.atLeft.next());
       assertEquals(42, target.buffer().getLong(0));
+    }
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void anAnswerPassesThoseThatASlowReceiverHasYetToTake(Provider provider) throws Exception {
+    try (Pair pair = new Pair(provider)) {
+      int count = 250;
+      RemoteMemoryRegion remote = pair.allocate(pair.left, 1).remote();
+      send(pair, pair.left, pair.toRight, count, 8);
+      MemoryRegion target = pair.allocate(pair.right, 16);
+      CountDownLatch answered = new CountDownLatch(1);
+      MessageType read = UNHEEDED.onRead((from, id, immediate, length) -> answered.countDown());
+      pair.toLeft.postRead(target, 8, 1, 0, remote, 0, read);
+      for (int i = 0; !answered.await(20, TimeUnit.MILLISECONDS); i++) {
+        assertTrue(i < count - 1, "the answer waited for every message");
+        pair.toLeft.postRecv(target, 0, 8, i, pair.atRight.type);
+        assertEquals(new Done("receive", i, i, 8), pair.atRight.next());
+      }
     }
   }
 

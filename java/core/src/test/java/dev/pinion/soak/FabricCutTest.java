@@ -40,7 +40,7 @@ class FabricCutTest {
 
     private Host(int id) {
       for (String provider : List.of("tcp", "net")) {
-        for (Kind kind : Kind.values()) {
+        for (int kind = 0; kind < Kind.values().length; kind++) {
           int port = FIRST_PORT + fabrics.size();
           Map<Integer, InetSocketAddress> members =
               Map.of(
