@@ -5,14 +5,17 @@ import static dev.pinion.testing.Checks.loopback;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 
+import dev.pinion.fabric.FabricException;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.memory.PageableMemory;
 import dev.pinion.memory.PinnedMemoryPool;
 import dev.pinion.memory.PinnedPool;
 import dev.pinion.soak.Chaos.Shelf;
 import dev.pinion.soak.UcxPeer.Mode;
 import dev.pinion.soak.UcxPeer.Transport;
 import dev.pinion.testing.Child;
+import dev.pinion.testing.RequiresFabric;
 import dev.pinion.testing.Soak;
 import dev.pinion.ucx.AmCallbackId;
 import dev.pinion.ucx.AmMessage;
@@ -30,7 +33,11 @@ import dev.pinion.ucx.TagMask;
 import dev.pinion.ucx.TagMessage;
 import dev.pinion.ucx.UcxException;
 import dev.pinion.ucx.Worker;
+import java.io.File;
 import java.nio.ByteBuffer;
+import java.nio.ReadOnlyBufferException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Random;
@@ -41,14 +48,20 @@ import java.util.function.BiConsumer;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
-/** Random calls, closes and cancels on shared UCX objects give exceptions at worst. */
-class UcxChaosTest {
+/**
+ * Random calls, closes and cancels on shared memory, UCX and libfabric objects give exceptions at
+ * worst.
+ */
+@RequiresFabric
+class ChaosTest {
   @Test
-  void anyCallMayRaceWithAnyOther() throws Exception {
+  void anyCallMayRaceWithAnyOther(@TempDir Path folder) throws Exception {
+    Path file = Files.write(folder.resolve("mapped"), new byte[HostMemoryCalls.LARGEST]);
     long seconds = Soak.size(6, 600);
     String output =
-        Child.jvm(Calls.class, "" + Soak.seed(), "" + seconds)
+        Child.jvm(Calls.class, "" + Soak.seed(), "" + seconds, "" + file)
             .options("-Xmx256m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=off")
             .options("-Dorg.slf4j.simpleLogger.log.dev.pinion.internal=warn")
             .options("-Dorg.slf4j.simpleLogger.log.dev.pinion.memory=warn")
@@ -56,7 +69,7 @@ class UcxChaosTest {
             .run()
             .assertSuccess();
     assertFalse(output.matches("(?s).*(panic|leak|threw\\R).*"), output);
-    output.lines().filter(line -> line.startsWith("UCX chaos")).forEach(System.out::println);
+    output.lines().filter(line -> line.startsWith("Chaos")).forEach(System.out::println);
   }
 
   static final class Calls {
@@ -68,6 +81,8 @@ class UcxChaosTest {
         new Chaos(
             List.of(
                 UcxException.class,
+                FabricException.class,
+                ReadOnlyBufferException.class,
                 IllegalStateException.class,
                 IllegalArgumentException.class,
                 IndexOutOfBoundsException.class,
@@ -95,14 +110,17 @@ class UcxChaosTest {
       calls.addLifeCycles();
       calls.addTransfers();
       calls.addQueries();
+      HostMemoryCalls.add(calls.chaos, calls.buffers, calls.pools, new File(args[2]));
+      FabricCalls fabric = new FabricCalls(calls.chaos, calls.buffers);
       String report =
           calls.chaos.run(Duration.ofSeconds(Long.parseLong(args[1])), Long.parseLong(args[0]));
       eventually(() -> calls.succeeded.sum() + calls.failed.sum() >= calls.submitted.sum());
       assertEquals(calls.submitted.sum(), calls.succeeded.sum() + calls.failed.sum());
       eventually(() -> PinnedMemoryPool.getStatistics().usedBytes() == 0);
+      eventually(() -> PageableMemory.getUsedBytes() == 0);
       System.out.printf(
-          "UCX chaos: %s; %s requests succeeded and %s failed%n",
-          report, calls.succeeded, calls.failed);
+          "Chaos: %s; %s UCX requests succeeded and %s failed; %s%n",
+          report, calls.succeeded, calls.failed, fabric.report());
     }
 
     private static int size(Random random) {
