@@ -159,13 +159,15 @@ public class HostMemoryBuffer extends MemoryBuffer {
     return Windows.index(address) + (int) offset;
   }
 
-  private ByteBuffer windowAt(long offset, int size) {
+  final ByteBuffer windowAt(long offset, int size) {
     ByteBuffer own = window;
     if (isNear(offset, size)) {
       return own;
     }
     checkRange(offset, size, "access");
-    return like(own, Windows.shared(address + offset));
+    return anchored
+        ? Windows.keeping(address + offset, own)
+        : like(own, Windows.shared(address + offset));
   }
 
   private int indexOf(long offset, int size) {
@@ -354,8 +356,6 @@ public class HostMemoryBuffer extends MemoryBuffer {
       long count) {
     Objects.checkFromIndexSize(index, count, arrayLength);
     long size = count * width;
-    // Unlike a far window, this one keeps memory that the driver allocated.
-    ByteBuffer first = window;
     checkRange(offset, size, "array copy");
     if (size > Windows.REACH) {
       long half = count / 2;
@@ -371,7 +371,6 @@ public class HostMemoryBuffer extends MemoryBuffer {
     } else {
       ArrayViews.read(view, array, (int) index, (int) count);
     }
-    Reference.reachabilityFence(first);
     Reference.reachabilityFence(this);
   }
 

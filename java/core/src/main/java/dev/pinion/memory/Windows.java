@@ -2,6 +2,7 @@ package dev.pinion.memory;
 
 import java.lang.ref.Cleaner;
 import java.lang.ref.Reference;
+import java.lang.ref.WeakReference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -36,12 +37,16 @@ final class Windows {
   private static final Map<Long, Window> SHARED = new ConcurrentHashMap<>();
   private static final @Nullable Window[] RECENT = new Window[256];
 
+  private static final @Nullable Keeping[] RECENT_KEEPING = new Keeping[256];
+
   /** The weights of anchors whose memory is waiting, or soon may be, for a collection. */
   private static final Map<Long, Long> WATCHED = new ConcurrentHashMap<>();
 
   private Windows() {}
 
   private record Window(long number, ByteBuffer bytes) {}
+
+  private record Keeping(long number, Reference<ByteBuffer> kept, Reference<ByteBuffer> bytes) {}
 
   /** The windows of a driver-allocated pool. */
   record Anchored(long start, List<ByteBuffer> windows) {
@@ -72,6 +77,23 @@ final class Windows {
       RECENT[place] = window;
     }
     return window.bytes;
+  }
+
+  /** Returns the window of an address, which keeps the memory of {@code kept} as that does. */
+  static ByteBuffer keeping(long address, ByteBuffer kept) {
+    long number = address >>> SHIFT;
+    int place = (int) number & (RECENT_KEEPING.length - 1);
+    Keeping known = RECENT_KEEPING[place];
+    ByteBuffer bytes =
+        known != null && known.number == number && known.kept.refersTo(kept)
+            ? known.bytes.get()
+            : null;
+    if (bytes == null) {
+      bytes = view(number << SHIFT, Integer.MAX_VALUE, kept);
+      RECENT_KEEPING[place] =
+          new Keeping(number, new WeakReference<>(kept), new WeakReference<>(bytes));
+    }
+    return bytes;
   }
 
   private static ByteBuffer open(long number) {

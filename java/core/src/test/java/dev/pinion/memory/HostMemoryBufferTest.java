@@ -293,6 +293,24 @@ class HostMemoryBufferTest {
   }
 
   @Test
+  void aFarWindowKeepsTransportMemoryMapped() throws InterruptedException {
+    long far = GIB + 8L;
+    ByteBuffer window;
+    long address;
+    try (Context context = Context.create();
+        MemoryHandle memory = context.allocate(far + Long.BYTES)) {
+      HostMemoryBuffer buffer = (HostMemoryBuffer) memory.buffer();
+      buffer.setLong(far, 6);
+      assertEquals(6, buffer.asByteBuffer(far, Long.BYTES).getLong());
+      address = buffer.getAddress() + far;
+      window = buffer.windowAt(far, Long.BYTES);
+    }
+    System.gc();
+    Thread.sleep(200);
+    assertEquals(6, window.getLong(Windows.index(address)));
+  }
+
+  @Test
   void racingUsesAndClosesOnlyThrow() throws Exception {
     long before = PageableMemory.getUsedBytes();
     AtomicReferenceArray<HostMemoryBuffer> shared = new AtomicReferenceArray<>(4);
