@@ -29,6 +29,8 @@ const MM_FLUSH: Place = Place(&UCT, 0x1cbf0);
 const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
 const MM_CHECK: Place = Place(&UCT, 0x1cc60);
 const CLOSE_SOCKET: Place = Place(&UCT, 0x2a060);
+const TCP_DESTROY: Place = Place(&UCT, 0x217d0);
+const TCP_FAIL: Place = Place(&UCT, 0x21bb0);
 const FAST_FORWARD: Place = Place(&UCP, 0x4eb80);
 const PUT_ANSWER: Place = Place(&UCP, 0x802f0);
 const GET_ANSWER: Place = Place(&UCP, 0x80560);
@@ -38,6 +40,10 @@ const INVALIDATE: Place = Place(&UCP, 0x4d560);
 const WIREUP_CHECK: Place = Place(&UCP, 0xcabb0);
 
 const REQUEST_RELEASED: u32 = 2;
+const TCP_LANE: u16 = 1;
+const TCP_DOOMED: u16 = 0x80;
+/// A spare bit, since UCX clears the one above just before it frees a doomed connection.
+const TCP_WAS_DOOMED: u16 = 0x8000;
 
 type LaneFunction<T> = unsafe extern "C" fn(*mut T, c_uint, *mut c_void) -> Status;
 
@@ -67,6 +73,14 @@ struct Request {
     progress: usize,
 }
 
+/// The start of `uct_tcp_ep_t`.
+#[repr(C)]
+struct Connection {
+    _interface: usize,
+    _state: u32,
+    flags: u16,
+}
+
 /// The start of `ucp_wireup_ep_t`, which stands in for a lane until the peer has answered.
 #[repr(C)]
 struct Wireup {
@@ -92,14 +106,11 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
     ) else {
         return false;
     };
-    // SAFETY: only the function's address is taken.
-    let abort = unsafe { library.get::<usize>("ucs_empty_function_do_assert_void") };
-    let abort = abort.map_or(0, |address| *address);
-    let read_only = uct + 0x39e90;
     let replacements = [
         (uct + 0x3b490, uct + MM_FLUSH.1, queue::flush as *const ()),
         (uct + 0x3b510, uct + MM_PROGRESS.1, queue::progress as _),
-        (read_only, abort, drop_unsent as _),
+        (uct + 0x3a420, uct + TCP_DESTROY.1, destroy_connection as _),
+        (uct + 0x3a998, uct + TCP_FAIL.1, fail_connection as _),
         (ucp + 0x10_2350, ucp + FAST_FORWARD.1, fast_forward as _),
         (
             ucp + 0x10_24e8,
@@ -109,14 +120,12 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
         (ucp + 0x10_2640, ucp + INVALIDATE.1, invalidate as _),
         (ucp + 0x10_88a0, ucp + WIREUP_CHECK.1, check_wireup as _),
     ];
-    // SAFETY: libraries with that much code in the same places have aligned data at these.
+    // SAFETY: libraries with that much code in the same places have aligned, writable data at these.
     let pointer = |at: usize| unsafe { &*(at as *const AtomicUsize) };
-    // SAFETY: the page holds only pointers, which the loader has made read-only.
-    let protect = |access| unsafe { libc::mprotect((read_only & !0xfff) as _, 1, access) } == 0;
     let known = replacements
         .iter()
         .all(|(at, original, _)| pointer(*at).load(Relaxed) == *original);
-    if !known || !protect(libc::PROT_READ | libc::PROT_WRITE) {
+    if !known {
         return false;
     }
     UCT.store(uct, Relaxed);
@@ -124,13 +133,34 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
     for (at, _, replacement) in replacements {
         pointer(at).store(replacement as _, Release);
     }
-    protect(libc::PROT_READ);
     true
 }
 
-/// UCX aborts if it destroys a failed TCP connection that still has requests queued. Those of the
-/// user have been failed with their endpoint.
-extern "C" fn drop_unsent(_request: *mut c_void, _argument: *mut c_void) {}
+/// UCX marks a TCP connection as a lane only once it has begun to connect. If it fails within that
+/// call, UCX takes it for one of its own and frees it later, while the endpoint goes on using it.
+/// Here it fails as a lane instead, and is freed with its endpoint.
+unsafe extern "C" fn destroy_connection(connection: *mut Connection) {
+    // SAFETY: UCX passes a live connection from inside its worker, and `apply` has recognized the build.
+    unsafe {
+        if (*connection).flags & (TCP_LANE | TCP_DOOMED | TCP_WAS_DOOMED)
+            != TCP_LANE | TCP_WAS_DOOMED
+        {
+            return TCP_DESTROY.function::<unsafe extern "C" fn(_)>()(connection);
+        }
+        (*connection).flags &= !TCP_WAS_DOOMED;
+        fail_connection(connection, status::CONNECTION_RESET.into());
+    }
+}
+
+unsafe extern "C" fn fail_connection(connection: *mut Connection, status: c_int) {
+    // SAFETY: as in `destroy_connection`.
+    unsafe {
+        if (*connection).flags & TCP_LANE == 0 {
+            (*connection).flags |= TCP_WAS_DOOMED;
+        }
+        TCP_FAIL.function::<unsafe extern "C" fn(*mut Connection, c_int)>()(connection, status);
+    }
+}
 
 /// UCX leaves the data type of its answers to puts and gets unset. When it drops one that waits for
 /// a dead peer, it may take that for a gather list and free a wild pointer; and it leaks the rest.
