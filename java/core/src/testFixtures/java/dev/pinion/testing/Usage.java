@@ -13,7 +13,8 @@ import java.util.regex.Pattern;
 
 /** What this process holds of the system. */
 public record Usage(long residentBytes, int descriptors, int threads) {
-  private static final long SLACK_BYTES = 2 * Bytes.MIB;
+  /** The libraries' pools grow by MiBs at each new peak, and a short run still meets new peaks. */
+  private static final long SLACK_BYTES = Soak.size(12, 2) * Bytes.MIB;
 
   /** A part of the work, which closes all that it opens. */
   public interface Round {
@@ -27,6 +28,7 @@ public record Usage(long residentBytes, int descriptors, int threads) {
   public static Child.Builder jvm(Class<?> main, String... args) {
     return Child.jvm(main, args)
         .options("-Xms128m", "-Xmx128m", "-XX:+AlwaysPreTouch", "-XX:TieredStopAtLevel=1")
+        .options("-Dpinion.soak=" + Boolean.getBoolean("pinion.soak"))
         .env("MALLOC_ARENA_MAX", "1")
         .env("MALLOC_MMAP_THRESHOLD_", "131072");
   }
