@@ -36,6 +36,8 @@ const PUT_ANSWER: Place = Place(&UCP, 0x802f0);
 const GET_ANSWER: Place = Place(&UCP, 0x80560);
 const LEAVE_KEEPALIVE: Place = Place(&UCP, 0x5aa10);
 const DELETE_ENDPOINT: Place = Place(&UCP, 0x3c530);
+const REPLAY: Place = Place(&UCP, 0xcd8d0);
+const FAIL_REQUEST: Place = Place(&UCP, 0x39770);
 const INVALIDATE: Place = Place(&UCP, 0x4d560);
 const WIREUP_CHECK: Place = Place(&UCP, 0xcabb0);
 
@@ -117,6 +119,7 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
             ucp + LEAVE_KEEPALIVE.1,
             worker::leave_keepalive as _,
         ),
+        (ucp + 0x10_20c8, ucp + REPLAY.1, worker::replay as _),
         (ucp + 0x10_2640, ucp + INVALIDATE.1, invalidate as _),
         (ucp + 0x10_88a0, ucp + WIREUP_CHECK.1, check_wireup as _),
     ];

@@ -1,6 +1,7 @@
-//! The places where a worker would use an endpoint after it has been freed.
+//! The places where a worker would use an endpoint or a lane that is gone.
 
-use super::{DELETE_ENDPOINT, LEAVE_KEEPALIVE, UCP};
+use super::{DELETE_ENDPOINT, FAIL_REQUEST, LEAVE_KEEPALIVE, REPLAY, UCP};
+use crate::ucx::status;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use ucx1_sys::ucp_ep_h;
@@ -36,7 +37,8 @@ pub struct Endpoint {
     worker: *mut Worker,
     _between: [u8; 6],
     references: u8,
-    _lanes: [usize; 5],
+    message_lane: u8,
+    lanes: [usize; 5],
     extension: *mut Extension,
 }
 
@@ -56,6 +58,34 @@ pub unsafe extern "C" fn leave_keepalive(endpoint: *mut Endpoint) {
         let (worker, link) = ((*endpoint).worker, &raw mut (*(*endpoint).extension).link);
         if (*worker).keepalive == link {
             (*worker).keepalive = (*link).next;
+        }
+    }
+}
+
+/// `ucs_queue_head_t`. Each element starts with a pointer to the next.
+#[repr(C)]
+pub struct Queue {
+    first: *mut usize,
+    last: *mut usize,
+}
+
+/// UCX sends an endpoint's waiting requests once it has made the lanes, and also if it has failed to.
+pub unsafe extern "C" fn replay(endpoint: *mut Endpoint, queue: *mut Queue) {
+    // SAFETY: UCX passes a live endpoint and a queue of its own, and the build has been recognized.
+    // An element lies one word into its request, and is left before that is failed.
+    unsafe {
+        if (*endpoint).lanes.get(usize::from((*endpoint).message_lane)) != Some(&0) {
+            return REPLAY.function::<unsafe extern "C" fn(_, _)>()(endpoint, queue);
+        }
+        let fail = FAIL_REQUEST.function::<unsafe extern "C" fn(*mut usize, isize)>();
+        while (*queue).last != queue.cast() {
+            let element = (*queue).first;
+            if element == (*queue).last {
+                (*queue).last = queue.cast();
+            } else {
+                (*queue).first = *element as _;
+            }
+            fail(element.sub(1), status::CONNECTION_RESET.into());
         }
     }
 }
