@@ -30,6 +30,7 @@ const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
 const MM_CHECK: Place = Place(&UCT, 0x1cc60);
 const CLOSE_SOCKET: Place = Place(&UCT, 0x2a060);
 const TCP_DESTROY: Place = Place(&UCT, 0x217d0);
+const TCP_SEND: Place = Place(&UCT, 0x242b0);
 const TCP_FAIL: Place = Place(&UCT, 0x21bb0);
 const FAST_FORWARD: Place = Place(&UCP, 0x4eb80);
 const PUT_ANSWER: Place = Place(&UCP, 0x802f0);
@@ -42,6 +43,10 @@ const INVALIDATE: Place = Place(&UCP, 0x4d560);
 const WIREUP_CHECK: Place = Place(&UCP, 0xcabb0);
 
 const REQUEST_RELEASED: u32 = 2;
+const NO_RESOURCE: isize = -2;
+const GET_ANSWER_ID: u8 = 19;
+const GET_ANSWER_HEADER: usize = 16;
+const PUT_ANSWER_ID: u8 = 22;
 const TCP_LANE: u16 = 1;
 const TCP_DOOMED: u16 = 0x80;
 /// A spare bit, since UCX clears the one above just before it frees a doomed connection.
@@ -71,7 +76,8 @@ struct Request {
     flags: u32,
     _between: [u64; 4],
     datatype: u64,
-    _state: [u64; 23],
+    length: usize,
+    _state: [u64; 22],
     progress: usize,
 }
 
@@ -113,6 +119,7 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
         (uct + 0x3b510, uct + MM_PROGRESS.1, queue::progress as _),
         (uct + 0x3a420, uct + TCP_DESTROY.1, destroy_connection as _),
         (uct + 0x3a998, uct + TCP_FAIL.1, fail_connection as _),
+        (uct + 0x3d0e0, uct + TCP_SEND.1, send_over_tcp as _),
         (ucp + 0x10_2350, ucp + FAST_FORWARD.1, fast_forward as _),
         (
             ucp + 0x10_24e8,
@@ -162,6 +169,28 @@ unsafe extern "C" fn fail_connection(connection: *mut Connection, status: c_int)
             (*connection).flags |= TCP_WAS_DOOMED;
         }
         TCP_FAIL.function::<unsafe extern "C" fn(*mut Connection, c_int)>()(connection, status);
+    }
+}
+
+/// UCX aborts if the connection fails as it answers a put or a get. The failure reaches the endpoint
+/// by another way, so the answer passes for sent in full.
+unsafe extern "C" fn send_over_tcp(
+    connection: *mut Connection,
+    id: u8,
+    pack: usize,
+    request: *mut Request,
+    flags: c_uint,
+) -> isize {
+    // SAFETY: these are UCX's own arguments, and for an answer the fourth is its request.
+    unsafe {
+        let send = TCP_SEND
+            .function::<unsafe extern "C" fn(_, u8, usize, *mut Request, c_uint) -> isize>();
+        match (send(connection, id, pack, request, flags), id) {
+            (sent @ (0.. | NO_RESOURCE), _) => sent,
+            (_, PUT_ANSWER_ID) => 0,
+            (_, GET_ANSWER_ID) => (GET_ANSWER_HEADER + (*request).length) as isize,
+            (error, _) => error,
+        }
     }
 }
 
