@@ -2,7 +2,8 @@
 //! closes. No setting and no call avoids them, so some of its function pointers are replaced.
 //!
 //! That takes UCX's private layouts, and so it is done to one build alone, which is recognized by
-//! where its functions and the pointers to them lie. A new build needs new offsets, or none: `RepairsTest` shows which.
+//! where its functions and the pointers to them lie. A new build needs new offsets, or none:
+//! `RepairsTest` and the soak tests show which.
 
 mod listener;
 mod queue;
@@ -49,6 +50,8 @@ const GET_ANSWER_HEADER: usize = 16;
 const PUT_ANSWER_ID: u8 = 22;
 const TCP_LANE: u16 = 1;
 const TCP_DOOMED: u16 = 0x80;
+const TCP_TO_ENDPOINT: u16 = 0x100;
+const TCP_CONNECTING: u8 = 1;
 /// A spare bit, since UCX clears the one above just before it frees a doomed connection.
 const TCP_WAS_DOOMED: u16 = 0x8000;
 
@@ -85,7 +88,9 @@ struct Request {
 #[repr(C)]
 struct Connection {
     _interface: usize,
-    _state: u32,
+    _retries: u8,
+    state: u8,
+    _events: u16,
     flags: u16,
 }
 
@@ -152,12 +157,14 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
 unsafe extern "C" fn destroy_connection(connection: *mut Connection) {
     // SAFETY: UCX passes a live connection from inside its worker, and `apply` has recognized the build.
     unsafe {
-        if (*connection).flags & (TCP_LANE | TCP_DOOMED | TCP_WAS_DOOMED)
-            != TCP_LANE | TCP_WAS_DOOMED
-        {
+        let Connection { state, flags, .. } = *connection;
+        // One that was refused outright never gets the mark.
+        let is_lane =
+            flags & TCP_LANE != 0 || (flags & TCP_TO_ENDPOINT != 0 && state == TCP_CONNECTING);
+        if !is_lane || flags & (TCP_DOOMED | TCP_WAS_DOOMED) != TCP_WAS_DOOMED {
             return TCP_DESTROY.function::<unsafe extern "C" fn(_)>()(connection);
         }
-        (*connection).flags &= !TCP_WAS_DOOMED;
+        (*connection).flags = flags & !TCP_WAS_DOOMED | TCP_LANE;
         fail_connection(connection, status::CONNECTION_RESET.into());
     }
 }
