@@ -1,12 +1,16 @@
-//! UCX keeps the sockets that a listener has accepted when it destroys the listener. If a client
-//! then sends its request on one, UCX calls through freed memory.
+//! The sockets that a listener has accepted, until their requests are answered.
 
 use super::worker::{Link, Worker, locked};
-use super::{CLOSE_SOCKET, UCT};
+use super::{CLOSE_SOCKET, SOCKET_WRITABLE, UCT};
 use crate::transport::loading;
 use crate::ucx::api::api;
+use crate::ucx::status::{self, Status};
 use std::sync::atomic::Ordering::Relaxed;
 use ucx1_sys::ucp_listener_h;
+
+const ON_SERVER: u32 = 1;
+const ACCEPTED: u32 = 4;
+const REJECTED: u32 = 0x1_0000;
 
 /// The start of `ucp_listener_t`. Its parts are `uct_listener_t`s, which start with their manager.
 #[repr(C)]
@@ -28,12 +32,27 @@ struct Manager {
 
 /// The start of `uct_tcp_sockcm_ep_t`.
 #[repr(C)]
-struct Socket {
-    _base: [u8; 56],
+pub struct Socket {
+    _base: [u8; 52],
+    state: u32,
     listener: *const *mut Manager,
     link: Link,
 }
 
+/// An event for a closed socket can reach a new one with the same descriptor. UCX then takes its
+/// empty answer for sent, and hands the request that follows to a callback that was never set.
+pub unsafe extern "C" fn writable(socket: *mut Socket) -> Status {
+    // SAFETY: UCX passes a live socket with its worker locked, and the build has been recognized.
+    unsafe {
+        if (*socket).state & (ON_SERVER | ACCEPTED | REJECTED) == ON_SERVER {
+            return status::OK;
+        }
+        SOCKET_WRITABLE.function::<unsafe extern "C" fn(_) -> Status>()(socket)
+    }
+}
+
+/// UCX would keep the sockets, and call through freed memory if a request then came on one.
+///
 /// # Safety
 /// The listener must be alive, with every request answered, and this thread must have its worker,
 /// from outside UCX.

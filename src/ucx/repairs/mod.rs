@@ -30,6 +30,7 @@ const MM_FLUSH: Place = Place(&UCT, 0x1cbf0);
 const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
 const MM_CHECK: Place = Place(&UCT, 0x1cc60);
 const CLOSE_SOCKET: Place = Place(&UCT, 0x2a060);
+const SOCKET_WRITABLE: Place = Place(&UCT, 0x2a5e0);
 const TCP_DESTROY: Place = Place(&UCT, 0x217d0);
 const TCP_SEND: Place = Place(&UCT, 0x242b0);
 const TCP_FAIL: Place = Place(&UCT, 0x21bb0);
@@ -125,6 +126,11 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
         (uct + 0x3a420, uct + TCP_DESTROY.1, destroy_connection as _),
         (uct + 0x3a998, uct + TCP_FAIL.1, fail_connection as _),
         (uct + 0x3d0e0, uct + TCP_SEND.1, send_over_tcp as _),
+        (
+            uct + 0x3a5b8,
+            uct + SOCKET_WRITABLE.1,
+            listener::writable as _,
+        ),
         (ucp + 0x10_2350, ucp + FAST_FORWARD.1, fast_forward as _),
         (
             ucp + 0x10_24e8,
