@@ -5,6 +5,7 @@
 //! where its functions and the pointers to them lie. A new build needs new offsets, or none:
 //! `RepairsTest` and the soak tests show which.
 
+mod copies;
 mod listener;
 mod queue;
 mod worker;
@@ -18,7 +19,8 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-/// Where libuct and libucp are loaded, or 0 if they are not the known build.
+/// Where UCX's libraries are loaded, or 0 if they are not the known build.
+static UCS: AtomicUsize = AtomicUsize::new(0);
 static UCT: AtomicUsize = AtomicUsize::new(0);
 static UCP: AtomicUsize = AtomicUsize::new(0);
 
@@ -26,6 +28,8 @@ static UCP: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Copy)]
 struct Place(&'static AtomicUsize, usize);
 
+const END_GROUP: Place = Place(&UCS, 0x276d0);
+const PURGE_GROUP: Place = Place(&UCS, 0x277a0);
 const MM_FLUSH: Place = Place(&UCT, 0x1cbf0);
 const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
 const MM_CHECK: Place = Place(&UCT, 0x1cc60);
@@ -113,7 +117,8 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
         let address = *unsafe { library.get::<usize>(name) }.ok()?;
         loading::base_of(address).filter(|base| address - base == offset)
     };
-    let (Some(uct), Some(_), Some(ucp)) = (
+    let (Some(ucs), Some(uct), Some(_), Some(ucp)) = (
+        base("ucs_arbiter_group_purge", PURGE_GROUP),
         base("uct_mm_ep_flush", MM_FLUSH),
         base("uct_tcp_sockcm_close_ep", CLOSE_SOCKET),
         base("ucp_request_send_state_ff", FAST_FORWARD),
@@ -131,6 +136,7 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
             uct + SOCKET_WRITABLE.1,
             listener::writable as _,
         ),
+        (uct + 0x3a270, ucs + END_GROUP.1, copies::drop_queued as _),
         (ucp + 0x10_2350, ucp + FAST_FORWARD.1, fast_forward as _),
         (
             ucp + 0x10_24e8,
@@ -149,6 +155,7 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
     if !known {
         return false;
     }
+    UCS.store(ucs, Relaxed);
     UCT.store(uct, Relaxed);
     UCP.store(ucp, Relaxed);
     for (at, _, replacement) in replacements {
