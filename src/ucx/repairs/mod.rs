@@ -15,9 +15,12 @@ pub use worker::{Grace, may_be_destroyed};
 
 use super::status::{self, Status};
 use crate::transport::loading;
+use rustix::net::sockopt;
 use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
 /// Where UCX's libraries are loaded, or 0 if they are not the known build.
 static UCS: AtomicUsize = AtomicUsize::new(0);
@@ -35,6 +38,7 @@ const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
 const MM_CHECK: Place = Place(&UCT, 0x1cc60);
 const CLOSE_SOCKET: Place = Place(&UCT, 0x2a060);
 const SOCKET_WRITABLE: Place = Place(&UCT, 0x2a5e0);
+const TCP_OPTIONS: Place = Place(&UCT, 0x26a50);
 const TCP_DESTROY: Place = Place(&UCT, 0x217d0);
 const TCP_SEND: Place = Place(&UCT, 0x242b0);
 const TCP_FAIL: Place = Place(&UCT, 0x21bb0);
@@ -137,6 +141,7 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
             listener::writable as _,
         ),
         (uct + 0x3a270, ucs + END_GROUP.1, copies::drop_queued as _),
+        (uct + 0x3a850, uct + TCP_OPTIONS.1, set_options as _),
         (ucp + 0x10_2350, ucp + FAST_FORWARD.1, fast_forward as _),
         (
             ucp + 0x10_24e8,
@@ -162,6 +167,30 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
         pointer(at).store(replacement as _, Release);
     }
     true
+}
+
+/// UCX turns on TCP's keep-alives only at the end that connects, so the other never notices a cut
+/// link while it waits. These are UCX's default times, which the end that connects then replaces.
+unsafe extern "C" fn set_options(
+    interface: usize,
+    descriptor: c_int,
+    nonblocking: c_int,
+) -> Status {
+    // SAFETY: UCX passes an open socket, and `apply` has recognized the build.
+    unsafe {
+        let socket = BorrowedFd::borrow_raw(descriptor);
+        let enabled = sockopt::set_tcp_keepidle(socket, Duration::from_secs(10))
+            .and(sockopt::set_tcp_keepintvl(socket, Duration::from_secs(2)))
+            .and(sockopt::set_socket_keepalive(socket, true));
+        if let Err(error) = enabled {
+            tracing::debug!("a connection has no keep-alives: {error}");
+        }
+        TCP_OPTIONS.function::<unsafe extern "C" fn(usize, c_int, c_int) -> Status>()(
+            interface,
+            descriptor,
+            nonblocking,
+        )
+    }
 }
 
 /// UCX marks a TCP connection as a lane only once it has begun to connect. If it fails within that
