@@ -102,7 +102,13 @@ impl Gauge {
     }
 
     pub fn peak(&self) -> usize {
-        (*self.peak.lock()).max(self.used() as isize) as usize
+        let mut peak = self.peak.lock();
+        // A share that was spent while its allowance was being taken is overdrawn. Making up for
+        // that here keeps a later reading from falling below this one.
+        let missed = (self.used() as isize - *peak).max(0);
+        self.shares[SHARED].allow(missed);
+        *peak += missed;
+        *peak as usize
     }
 
     /// Restarts the peak from present use, and returns the old peak and the new.
