@@ -2,7 +2,7 @@
 //!
 //! Java makes every call that enters or closes an engine under that engine's `ProgressLoop` lock,
 //! or before or after any other thread can reach it. The unsafe blocks here rely on that. A second
-//! lock and a hold on the handle would be a third of the cost of a small message.
+//! lock and a hold on the handle would add three atomic updates to each call.
 
 use super::native::{Method, natives};
 use super::values::DirectBuffer;
