@@ -8,9 +8,11 @@ use pinion::memory::host::pinned::{self, POOLS, PinnedPool};
 use pinion::memory::host::{pageable, region::Placement};
 use pinion::memory::{self, Span, buffer, copy};
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
 
 const ROUNDS: usize = 6000;
+/// Held by the tests that carry out deferred frees, which are the whole process's.
+static TIDYING: Mutex<()> = Mutex::new(());
 
 /// Fills buffers and closes them, and checks some time later that their spans still have the value.
 fn churn(value: u8, mut allocate: impl FnMut(usize, usize) -> Option<Handle>) -> VecDeque<Span> {
@@ -41,6 +43,7 @@ fn on_threads(work: impl Fn(u8) -> VecDeque<Span> + Sync) -> [VecDeque<Span>; 3]
 
 #[test]
 fn a_pool_that_is_closed_in_use_goes_with_its_last_buffer() {
+    let _alone = TIDYING.lock();
     let pool = Arc::new(PinnedPool::new(8 << 20, Placement::default()).unwrap());
     let (region, pool) = (Arc::downgrade(pool.region()), POOLS.insert(pool));
     let held = on_threads(|value| {
@@ -56,6 +59,29 @@ fn a_pool_that_is_closed_in_use_goes_with_its_last_buffer() {
     assert_eq!(region.strong_count(), 1);
     drop(held);
     assert_eq!(region.strong_count(), 0);
+}
+
+#[test]
+fn only_a_close_or_the_tidying_waits_for_a_pool_to_go() {
+    let last_buffer = || {
+        let pool = PinnedPool::new(4096, Placement::default()).unwrap();
+        let (sender, released) = mpsc::channel();
+        pool.region().on_release(move || sender.send(()).unwrap());
+        (pool.try_allocate(1).unwrap(), released)
+    };
+    let _alone = TIDYING.lock();
+    let (buffer, released) = last_buffer();
+    buffer::close(buffer).unwrap();
+    assert!(released.try_recv().is_ok());
+
+    // A copy or a transfer lets go of its span under a lock.
+    let (buffer, released) = last_buffer();
+    let span = Span::new(buffer, 0, 1).unwrap();
+    buffer::close(buffer).unwrap();
+    drop(span);
+    assert!(released.try_recv().is_err());
+    memory::tidy();
+    assert!(released.try_recv().is_ok());
 }
 
 #[test]

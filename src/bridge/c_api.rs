@@ -128,11 +128,10 @@ extern "C" fn deallocate(address: usize, stream: usize) -> i32 {
         let unknown = || Error::argument(format!("{address:#x} is not a live device allocation"));
         let (opened, block, size) = LIVE.lock().remove(&address).ok_or_else(unknown)?;
         let tap = opened.tap(&stream_of(opened.resource().device(), stream)?)?;
-        let counted = tap.lane().uncharge(address, size);
-        tap.lane().release(block, size);
+        let freed = tap.lane().free(block, size);
         drop((tap, opened));
         slow::run_pending();
-        counted
+        freed
     })
 }
 

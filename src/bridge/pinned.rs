@@ -6,6 +6,7 @@ use crate::handle::Handle;
 use crate::memory::host::internal;
 use crate::memory::host::pinned::{self, POOLS, PinnedPool, Statistics};
 use crate::memory::host::region::Placement;
+use crate::memory::slow;
 use crate::{Error, Kind, Result, cuda};
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,6 +53,8 @@ fn create(size: i64, gpu: i32, threads: i32, numa_node: i32) -> Result<Handle> {
         threads: threads as usize,
         numa_node: numa_node.try_into().ok(),
     };
+    // An earlier pool may still have the memory.
+    slow::run_pending();
     Ok(POOLS.insert(Arc::new(PinnedPool::new(size, placement)?)))
 }
 
@@ -59,7 +62,9 @@ fn close(pool: Handle) -> Result<()> {
     let pool = POOLS.remove(pool)?;
     internal::unshare(&pool);
     pool.close();
+    drop(pool);
     cuda::holds::release_finished();
+    slow::run_pending();
     Ok(())
 }
 

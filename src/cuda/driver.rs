@@ -35,6 +35,7 @@ entry_points! {
         fn cuProfilerStop() -> i32;
         fn cuStreamCreate(*mut CUstream, u32) -> i32;
         fn cuStreamDestroy_v2(CUstream) -> i32;
+        fn cuStreamGetId(CUstream, *mut u64) -> i32;
         fn cuStreamQuery(CUstream) -> i32;
         fn cuStreamSynchronize(CUstream) -> i32;
         fn cuStreamWaitEvent(CUstream, CUevent, u32) -> i32;

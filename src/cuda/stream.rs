@@ -72,6 +72,9 @@ impl Drop for OwnStreams {
     }
 }
 
+/// Keeps the ids that the driver gives apart from those of [`next_id`].
+const DRIVERS_ID: u64 = 1 << 63;
+
 fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
@@ -143,12 +146,21 @@ impl Stream {
     /// # Safety
     /// `raw` must be a stream of this device for as long as the result is used.
     pub unsafe fn borrowed(device: &'static Device, raw: usize) -> Self {
-        let stream = Self::with(device, raw, Origin::Borrowed);
+        let mut stream = Self::with(device, raw, Origin::Borrowed);
+        let mut id = 0;
+        // SAFETY: the caller vouches for the stream, and `id` outlives the call.
+        if device
+            .run(|| unsafe { call!(cuStreamGetId(raw as CUstream, &mut id)) })
+            .is_ok()
+        {
+            stream.id = id | DRIVERS_ID;
+        }
         stream.retire();
         stream
     }
 
-    /// Unique in the process, unlike [`Stream::raw`].
+    /// Never names another queue of work, unlike [`Stream::raw`]. Native code's stream has the same
+    /// one each time it is borrowed.
     pub fn id(&self) -> u64 {
         self.id
     }

@@ -122,12 +122,18 @@ impl Drop for Buffer {
 /// Ends the user's claim. The memory goes back now, or when the last copy or transfer on it ends.
 ///
 /// For a device buffer this may run the user's event handler, and passes on what that throws.
+/// The caller must hold no lock.
 #[inline]
 pub fn close(handle: Handle) -> Result<()> {
     let buffer = BUFFERS.remove(handle)?;
     raw_use::hold_if_used(&buffer);
     match buffer.owner() {
         Owner::Device(_) => close_on_device(buffer),
+        Owner::Pinned(lease) if lease.is_from_closed_pool() => {
+            drop(buffer);
+            slow::run_pending();
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
@@ -137,20 +143,21 @@ fn close_on_device(buffer: Ref<Buffer>) -> Result<()> {
     let Owner::Device(lease) = buffer.owner() else {
         return Ok(());
     };
-    let mut result = lease.uncharge(buffer.address, buffer.length);
+    let notices = lease.uncharge(buffer.address, buffer.length);
+    let mut result = Ok(());
     if lease.is_imported() {
         // Its owner may reuse the memory as soon as this returns.
-        result = result.and(holds::release_all(lease.stream().device()));
+        result = holds::release_all(lease.stream().device());
         drop(buffer);
     } else if lease.stream().reach() != Reach::Direct {
         // To the user, the default stream is one object: this thread's work on it counts as well.
-        let (own, bytes) = (Stream::per_thread(lease.stream().device())?, buffer.length);
-        result = result.and(holds::keep_batched(&own, buffer, bytes));
+        let (own, bytes) = (Stream::per_thread(lease.stream().device()), buffer.length);
+        result = own.and_then(|own| holds::keep_batched(&own, buffer, bytes));
     } else {
         drop(buffer);
     }
     slow::run_pending();
-    result
+    notices.deliver().and(result)
 }
 
 /// Closes a host buffer that only Pinion knows, and keeps its memory through the result.

@@ -34,6 +34,6 @@ fn run_one() {
     ANY.store(!pending.is_empty(), Relaxed);
     drop(pending);
     if let Some(Err(cause)) = next.map(|free| free()) {
-        tracing::error!("cannot free device memory: {cause}");
+        tracing::error!("cannot free memory: {cause}");
     }
 }

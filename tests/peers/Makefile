@@ -30,6 +30,8 @@ $(OUT)/bin/%_test: %_test.cpp $(wildcard ../../include/*.h) $(RUNTIME)
 $(OUT)/bin/lib%.so: lib%.cpp $(wildcard ../../include/*.h) $(RUNTIME)
 	$(CXX) $(CXXFLAGS) -O0 -shared -fPIC $(LDFLAGS) -o $@ $< $(LDLIBS)
 
+$(OUT)/bin/libbusydriver.so: libpoordriver.cpp
+
 # The peers get UCX as released, with its own settings and CUDA hooks, rather than the jar's selection.
 $(RUNTIME): requirements.txt ../../gradle/ucx-wheel.txt
 	mkdir -p $(OUT)/bin $(OUT)/lib $(OUT)/libucx/bin $(OUT)/libucx/lib/ucx

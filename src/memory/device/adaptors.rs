@@ -1,5 +1,6 @@
 //! What adaptors have in common, and the limiting one.
 
+use super::tracker::Notices;
 use super::{Figures, Lane, Resource};
 use crate::cuda::{Device, Stream, holds};
 use crate::memory::block::Block;
@@ -12,9 +13,7 @@ pub trait Adaptor: Send + Sync + 'static {
     fn allocate(&self, size: usize, stream: &Stream, inner: &dyn Lane) -> Result<Block>;
 
     /// The rest of the chain has already been told.
-    fn uncharge(&self, _address: usize, _size: usize, _stream: &Stream) -> Result<()> {
-        Ok(())
-    }
+    fn uncharge(&self, _address: usize, _size: usize, _stream: &Stream, _: &mut Notices) {}
 
     /// The block has gone back. This runs no user code.
     fn release(&self, _size: usize) {}
@@ -78,9 +77,11 @@ impl<A: Adaptor> Lane for AdaptedLane<A> {
             .allocate(size, &self.stream, &*self.inner)
     }
 
-    fn uncharge(&self, address: usize, size: usize) -> Result<()> {
-        let inner = self.inner.uncharge(address, size);
-        inner.and(self.resource.adaptor.uncharge(address, size, &self.stream))
+    fn uncharge(&self, address: usize, size: usize, notices: &mut Notices) {
+        self.inner.uncharge(address, size, notices);
+        self.resource
+            .adaptor
+            .uncharge(address, size, &self.stream, notices);
     }
 
     fn release(&self, block: Block, size: usize) {

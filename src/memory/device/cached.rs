@@ -3,6 +3,7 @@
 //! A block that was freed on a stream can serve that stream's next request with no event and no
 //! driver call, because the stream itself orders the two uses.
 
+use super::tracker::Notices;
 use super::{Figures, Lane, Resource};
 use crate::cuda::{Device, Stream, holds};
 use crate::memory::block::{Block, UNIT, units_for};
@@ -384,9 +385,8 @@ impl<S: Store> Lane for CachedLane<S> {
     }
 
     #[inline]
-    fn uncharge(&self, _: usize, size: usize) -> Result<()> {
+    fn uncharge(&self, _: usize, size: usize, _: &mut Notices) {
         self.resource.gauge.subtract(size);
-        Ok(())
     }
 
     #[inline]

@@ -37,8 +37,8 @@ struct State {
     reserved: usize,
     /// For each stream, its freed blocks, oldest first.
     cooling: HashMap<u64, VecDeque<(Event, Vec<Block>)>>,
-    /// Work that may still use free memory in the heap.
-    unfinished: Vec<Event>,
+    /// For each stream, the last work that may still use free memory in the heap.
+    unfinished: HashMap<u64, Event>,
 }
 
 /// Sizes are rounded up to a multiple of 256.
@@ -85,12 +85,12 @@ impl State {
     }
 
     fn merge_early(&mut self) {
-        for (_, mut queue) in self.cooling.drain() {
+        for (stream, mut queue) in self.cooling.drain() {
             for &block in queue.iter().flat_map(|(_, blocks)| blocks) {
                 self.heap.free(block);
             }
             self.unfinished
-                .extend(queue.pop_back().map(|(last, _)| last));
+                .extend(queue.pop_back().map(|(last, _)| (stream, last)));
         }
     }
 
@@ -102,10 +102,10 @@ impl State {
         });
         let Some(block) = block else { return Ok(None) };
         self.unfinished
-            .retain(|event| !event.is_done().unwrap_or(false));
+            .retain(|_, event| !event.is_done().unwrap_or(false));
         let ordered = self
             .unfinished
-            .iter()
+            .values()
             .try_for_each(|event| stream.wait_for(event));
         ordered
             .map(|()| Some(block))
@@ -237,11 +237,10 @@ impl Drop for Carved {
             state.merge_early();
             let mut result = state
                 .unfinished
-                .iter()
+                .values()
                 .try_for_each(|event| stream.wait_for(event));
             for (chunk, size) in state.chunks {
-                result = result.and(upstream.uncharge(chunk.address, size));
-                upstream.release(chunk, size);
+                result = result.and(upstream.free(chunk, size));
             }
             result
         });

@@ -2,6 +2,7 @@
 
 use super::Lane;
 use super::adaptors::Adaptor;
+use super::tracker::Notices;
 use crate::cuda::Stream;
 use crate::memory::block::Block;
 use crate::{Error, Kind, Result};
@@ -78,9 +79,8 @@ impl Adaptor for Logger {
             .inspect_err(|_| self.record("allocate failure", 0, size, stream))
     }
 
-    fn uncharge(&self, address: usize, size: usize, stream: &Stream) -> Result<()> {
+    fn uncharge(&self, address: usize, size: usize, stream: &Stream, _: &mut Notices) {
         self.record("free", address, size, stream);
-        Ok(())
     }
 
     fn close(&self) {

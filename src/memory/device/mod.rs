@@ -22,10 +22,12 @@ pub use registry::{
 };
 
 use super::block::Block;
+use super::slow;
 use crate::Result;
 use crate::cuda::{Device, Stream};
 use std::any::Any;
 use std::sync::Arc;
+use tracker::Notices;
 
 /// A source of device memory. Any thread may use it; it lives while any of its lanes does.
 pub trait Resource: Any + Send + Sync {
@@ -44,8 +46,8 @@ pub trait Lane: Send + Sync {
     /// The block may be used in stream order. `size` is not 0.
     fn allocate(&self, size: usize) -> Result<Block>;
 
-    /// The first half of a free, when the user closes: counts it, and may run user code.
-    fn uncharge(&self, address: usize, size: usize) -> Result<()>;
+    /// The first half of a free, when the user closes: counts it, and notes what handlers must hear.
+    fn uncharge(&self, address: usize, size: usize, notices: &mut Notices);
 
     /// The second half, when no copy or transfer needs the block. It runs no user code.
     fn release(&self, block: Block, size: usize);
@@ -53,6 +55,15 @@ pub trait Lane: Send + Sync {
     /// Frees what a live block has beyond `size`, if that is possible, and returns its units.
     fn trim(&self, block: Block, _size: usize) -> u32 {
         block.units
+    }
+
+    /// Both halves of a free, and then the handlers. The caller must hold no lock.
+    fn free(&self, block: Block, size: usize) -> Result<()> {
+        let mut notices = Notices::default();
+        self.uncharge(block.address, size, &mut notices);
+        self.release(block, size);
+        slow::run_pending();
+        notices.deliver()
     }
 }
 

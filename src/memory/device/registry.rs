@@ -1,5 +1,6 @@
 //! Resources by handle, the current one, and the quick way from a request to its lane.
 
+use super::tracker::Notices;
 use super::{Lane, Resource, direct};
 use crate::cuda::{self, Stream};
 use crate::handle::{Handle, Table};
@@ -62,8 +63,10 @@ impl Lease {
     }
 
     #[inline]
-    pub fn uncharge(&self, address: usize, size: usize) -> Result<()> {
-        self.tap.lane.uncharge(address, size)
+    pub fn uncharge(&self, address: usize, size: usize) -> Notices {
+        let mut notices = Notices::default();
+        self.tap.lane.uncharge(address, size, &mut notices);
+        notices
     }
 
     #[inline]
@@ -351,9 +354,7 @@ impl<F: Fn() -> Result<()> + Clone + Send + Sync + 'static> Lane for Adopted<F> 
         ))
     }
 
-    fn uncharge(&self, _: usize, _: usize) -> Result<()> {
-        Ok(())
-    }
+    fn uncharge(&self, _: usize, _: usize, _: &mut Notices) {}
 
     fn release(&self, _: Block, _: usize) {
         slow::later(self.0.clone());

@@ -35,6 +35,22 @@ pub struct Watch {
     pub debug: bool,
 }
 
+/// What handlers have yet to hear. They hear of a free only once it is done, because a handler may
+/// wake a thread that is waiting for the memory.
+#[derive(Default)]
+#[must_use]
+pub struct Notices(Vec<(Arc<Watch>, Notice, usize)>);
+
+impl Notices {
+    /// Runs the handlers, up to the first that throws. The caller must hold no lock.
+    #[inline]
+    pub fn deliver(self) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|&(ref watch, notice, bytes)| (watch.handler)(notice, bytes, 0).map(drop))
+    }
+}
+
 /// Sums the requested sizes of live buffers.
 #[derive(Default)]
 pub struct Tracker {
@@ -76,7 +92,7 @@ impl Tracker {
     }
 
     #[cold]
-    fn count_watched(&self, size: usize, allocated: bool) -> Result<()> {
+    fn count_watched(&self, size: usize, allocated: bool, notices: &mut Notices) {
         let (watches, low, high) = {
             let watches = self.watches.lock();
             let before = self.gauge.used();
@@ -88,7 +104,7 @@ impl Tracker {
                 (watches.clone(), before.saturating_sub(size), before)
             }
         };
-        watches.iter().try_for_each(|watch| {
+        for watch in watches.iter() {
             let (each, crossing, thresholds, total) = if allocated {
                 (
                     Notice::Allocated,
@@ -105,16 +121,15 @@ impl Tracker {
                 )
             };
             if watch.debug {
-                (watch.handler)(each, size, 0)?;
+                notices.0.push((watch.clone(), each, size));
             }
             if thresholds
                 .iter()
                 .any(|&threshold| (low as i64) < threshold && threshold <= high as i64)
             {
-                (watch.handler)(crossing, total, 0)?;
+                notices.0.push((watch.clone(), crossing, total));
             }
-            Ok(())
-        })
+        }
     }
 }
 
@@ -123,21 +138,22 @@ impl Adaptor for Tracker {
         let block = inner.allocate(size)?;
         if !self.watched.load(Relaxed) {
             self.gauge.add(size);
-        } else if let Err(thrown) = self.count_watched(size, true) {
-            self.gauge.subtract(size);
-            let _ = inner.uncharge(block.address, size);
-            inner.release(block, size);
-            return Err(thrown);
+            return Ok(block);
         }
-        Ok(block)
+        let mut notices = Notices::default();
+        self.count_watched(size, true, &mut notices);
+        notices.deliver().map(|()| block).inspect_err(|_| {
+            self.gauge.subtract(size);
+            let _ = inner.free(block, size);
+        })
     }
 
-    fn uncharge(&self, _: usize, size: usize, _: &Stream) -> Result<()> {
+    fn uncharge(&self, _: usize, size: usize, _: &Stream, notices: &mut Notices) {
         if self.watched.load(Relaxed) {
-            return self.count_watched(size, false);
+            self.count_watched(size, false, notices);
+        } else {
+            self.gauge.subtract(size);
         }
-        self.gauge.subtract(size);
-        Ok(())
     }
 }
 

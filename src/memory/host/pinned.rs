@@ -196,6 +196,12 @@ impl Lease {
         &self.backing().region
     }
 
+    /// Whether its release may be what ends the pool's memory.
+    #[inline]
+    pub fn is_from_closed_pool(&self) -> bool {
+        self.backing().core.closed.load(Relaxed)
+    }
+
     /// Gives the block back.
     ///
     /// # Safety

@@ -3,6 +3,7 @@
 use super::mapping::{HUGE_PAGE, Mapping, advise, page_size};
 use super::sizes::number_after;
 use crate::cuda::{self, Device};
+use crate::memory::slow;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::io;
@@ -24,7 +25,8 @@ pub struct Placement {
     pub numa_node: Option<u32>,
 }
 
-/// One resident range of host memory. Any thread may use it; it goes with its last owner.
+/// One resident range of host memory. Any thread may use it; after its last owner, it goes
+/// as one of the [`slow`] frees.
 pub struct Region {
     id: u64,
     address: usize,
@@ -107,7 +109,7 @@ impl Region {
         self.mapping.is_none()
     }
 
-    /// Runs `action` just before the memory goes, on whichever thread lets go of it last.
+    /// Runs `action` just before the memory goes, under no lock.
     pub fn on_release(&self, action: impl FnOnce() + Send + 'static) {
         self.on_release.lock().push(Box::new(action));
     }
@@ -115,19 +117,21 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.on_release
-            .get_mut()
-            .drain(..)
-            .for_each(|action| action());
-        let released = match (self.pinned_with.get(), &self.mapping) {
-            (None, _) => Ok(()),
-            (Some(device), Some(_)) => cuda::memory::unregister(device, self.address),
-            // SAFETY: every buffer, copy and Java window on the memory holds this region.
-            (Some(device), None) => unsafe { cuda::memory::free_host(device, self.address) },
-        };
-        if let Err(cause) = released {
-            tracing::warn!("cannot unpin {} bytes: {cause}", self.size);
-        }
+        let (actions, mapping) = (
+            std::mem::take(self.on_release.get_mut()),
+            self.mapping.take(),
+        );
+        let (device, address) = (self.pinned_with.take(), self.address);
+        // Unpinning waits for the device, and the last owner may be under a lock.
+        slow::later(move || {
+            actions.into_iter().for_each(|action| action());
+            match (device, &mapping) {
+                (None, _) => Ok(()),
+                (Some(device), Some(_)) => cuda::memory::unregister(device, address),
+                // SAFETY: every buffer, copy and Java window on the memory held the region.
+                (Some(device), None) => unsafe { cuda::memory::free_host(device, address) },
+            }
+        });
     }
 }
 

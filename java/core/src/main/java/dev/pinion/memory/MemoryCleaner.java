@@ -16,7 +16,8 @@ import org.slf4j.LoggerFactory;
  * The leak backstop: frees what is garbage-collected without being closed, and logs an error.
  *
  * <p>Any thread may use it. With {@code -Dpinion.refcount.debug=true}, reports say where the object
- * was created and counted, and what is still open at exit is reported too.
+ * was created and counted, and what is still open at exit is reported too, except for the resources
+ * that {@link Rmm} is using.
  */
 public final class MemoryCleaner {
   private static final Logger LOG = LoggerFactory.getLogger(MemoryCleaner.class);
@@ -126,6 +127,9 @@ public final class MemoryCleaner {
     @Override
     void sweep(boolean onlyDevice) {
       Object watched = get();
+      if (watched instanceof RmmDeviceMemoryResource resource && Rmm.uses(resource)) {
+        return;
+      }
       synchronized (watched != null ? watched : this) {
         if ((onDevice || !onlyDevice) && REGISTERED.contains(this)) {
           if (watched instanceof MemoryBuffer buffer) {

@@ -33,7 +33,7 @@ public class Rmm {
   private static final long POLL_MILLIS = 10;
   private static final int KNOWN_MODES = 31;
 
-  private static @Nullable RmmDeviceMemoryResource current;
+  private static volatile @Nullable RmmDeviceMemoryResource current;
   private static @Nullable RmmTrackingResourceAdaptor<RmmDeviceMemoryResource> tracker;
 
   /** The tracker that {@link #setCurrentDeviceResource} added, if it did. */
@@ -189,6 +189,15 @@ public class Rmm {
         addedTracker != null && current == addedTracker ? addedTracker.getWrapped() : null;
     return current != null && current.getHandle() == expected.getHandle()
         || given != null && given.getHandle() == expected.getHandle();
+  }
+
+  /** Whether it is in the current chain. It takes no lock, because the JVM may be exiting. */
+  static boolean uses(RmmDeviceMemoryResource resource) {
+    RmmDeviceMemoryResource link = current;
+    while (link != null && link != resource) {
+      link = inside(link);
+    }
+    return link != null;
   }
 
   private static @Nullable RmmDeviceMemoryResource inside(RmmDeviceMemoryResource resource) {

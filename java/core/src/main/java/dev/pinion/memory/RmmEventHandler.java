@@ -7,6 +7,9 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>Its methods run on the thread that allocates or closes, possibly on several at once, with no
  * allocator lock held. What they throw reaches that caller; an allocation is then undone.
+ *
+ * <p>By the time that a close is reported, a request from any thread can get the memory, unless a
+ * network transfer is still using it.
  */
 public interface RmmEventHandler {
   /**
@@ -27,7 +30,7 @@ public interface RmmEventHandler {
   /** Runs after each allocation, in debug mode only. */
   default void onAllocated(long size) {}
 
-  /** Runs at each close, before the memory can be reused, in debug mode only. */
+  /** Runs after each free, in debug mode only. */
   default void onDeallocated(long size) {}
 
   /** Returns the totals to report on the way up, or null. It is read once. */
@@ -39,9 +42,6 @@ public interface RmmEventHandler {
   /** Runs once for an allocation that reaches or passes any thresholds, with the new total. */
   void onAllocThreshold(long totalAllocSize);
 
-  /**
-   * Runs once for a close that falls below any thresholds, with the new total. The memory can be
-   * reused only after this has returned.
-   */
+  /** Runs once after a free that falls below any thresholds, with the new total. */
   void onDeallocThreshold(long totalAllocSize);
 }

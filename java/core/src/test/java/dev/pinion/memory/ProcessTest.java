@@ -9,6 +9,7 @@ import dev.pinion.memory.CudaAsyncMemoryPool.Properties;
 import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import dev.pinion.testing.Peers;
+import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -144,13 +145,18 @@ class ProcessTest {
         "host: 7");
   }
 
+  /** Starts JVMs in which a library of {@code tests/peers} stands in for the CUDA driver. */
+  private static Supplier<Child.Builder> onDriver(String library, Path folder, Class<?> main)
+      throws IOException {
+    for (String name : List.of("libcuda.so", "libcuda.so.1")) {
+      Files.createSymbolicLink(folder.resolve(name), Path.of(Peers.path(library)));
+    }
+    return () -> Child.jvm(main).env("LD_LIBRARY_PATH", folder.toString());
+  }
+
   @Test
   void aPoorDriverLosesOnlyWhatItLacks(@TempDir Path folder) throws Exception {
-    for (String name : List.of("libcuda.so", "libcuda.so.1")) {
-      Files.createSymbolicLink(folder.resolve(name), Path.of(Peers.path("libpoordriver.so")));
-    }
-    Supplier<Child.Builder> asker =
-        () -> Child.jvm(Asker.class).env("LD_LIBRARY_PATH", folder.toString());
+    Supplier<Child.Builder> asker = onDriver("libpoordriver.so", folder, Asker.class);
     assertLines(
         asker.get().run().assertSuccess(),
         "count: 1",
@@ -161,5 +167,47 @@ class ProcessTest {
         "plain: works",
         "fabric: .*CudfException.*handle type Fabric",
         "fd: .*handle type PosixFileDescriptor");
+  }
+
+  /** Exits with RMM in use, and with one resource that RMM no longer uses. */
+  static final class Quitter {
+    static RmmDeviceMemoryResource replaced;
+
+    public static void main(String[] args) {
+      Rmm.initialize(RmmAllocationMode.CUDA_DEFAULT, null, 0);
+      replaced = Rmm.setCurrentDeviceResource(null, null, true);
+      Rmm.initialize(RmmAllocationMode.POOL, Rmm.logToStdout(), 1024);
+    }
+  }
+
+  @Test
+  void resourcesInUseAreNoLeakAtExit(@TempDir Path folder) throws Exception {
+    Child.Builder quitter = onDriver("libbusydriver.so", folder, Quitter.class).get();
+    String output = quitter.options("-Dpinion.refcount.debug=true").run().assertSuccess();
+    // The replaced tracker and the resource under it.
+    assertEquals(2, output.lines().filter(line -> line.contains("was leaked")).count(), output);
+  }
+
+  /** Allocates and frees on a stream of native code, in a roomy pool and in a full one. */
+  static final class Churner {
+    static final int ROUNDS = 500;
+
+    /** Returns the driver calls that asked about an event or waited for one, or -1. */
+    static native int churn(long resource, int rounds);
+
+    public static void main(String[] args) {
+      System.load(System.getenv("LD_LIBRARY_PATH") + "/libcuda.so");
+      for (int size : new int[] {256 * ROUNDS, 256}) {
+        Rmm.initialize(RmmAllocationMode.POOL, null, size);
+        int calls = churn(Rmm.getCurrentDeviceResource().getHandle(), ROUNDS);
+        assertTrue(calls > 0 && calls <= 4 * ROUNDS, calls + " calls in a pool of " + size);
+        Rmm.shutdown();
+      }
+    }
+  }
+
+  @Test
+  void aBusyStreamsFreesCostAFewEventCallsEach(@TempDir Path folder) throws Exception {
+    onDriver("libbusydriver.so", folder, Churner.class).get().run().assertSuccess();
   }
 }

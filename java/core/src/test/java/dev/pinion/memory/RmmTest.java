@@ -4,6 +4,7 @@ import static dev.pinion.testing.Bytes.GIB;
 import static dev.pinion.testing.Bytes.MIB;
 import static dev.pinion.testing.Checks.failsWith;
 import static dev.pinion.testing.Checks.inParallel;
+import static dev.pinion.testing.Checks.onNewThread;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
@@ -21,6 +22,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Queue;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeUnit;
@@ -157,6 +159,43 @@ class RmmTest {
       assertThrows(OutOfMemoryError.class, () -> Rmm.alloc(whole.getLength()));
     }
     assertEquals(List.of("failure 2048 0", "failure 2048 1", "failure 1 0"), handler.heard);
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {RmmAllocationMode.POOL, RmmAllocationMode.ARENA, ASYNC})
+  void aThreadThatAHandlerWakesGetsTheMemory(int mode) throws Exception {
+    List<Boolean> retries = new CopyOnWriteArrayList<>();
+    Handler handler =
+        new Handler() {
+          @Override
+          public long[] getDeallocThresholds() {
+            return new long[] {MIB};
+          }
+
+          @Override
+          public void onDeallocated(long size) {
+            if (size == MIB) {
+              retries.add(anotherThreadGets(MIB - 1));
+            }
+          }
+
+          @Override
+          public void onDeallocThreshold(long total) {
+            onDeallocated(MIB);
+          }
+        };
+    Rmm.initialize(mode, null, MIB);
+    Rmm.setEventHandler(handler, true);
+    Rmm.alloc(MIB).close();
+    onNewThread(() -> Rmm.alloc(MIB)).close();
+    assertEquals(0, Probe.allocateAndFree(Rmm.getCurrentDeviceResource().getHandle(), MIB, false));
+    assertEquals(Collections.nCopies(6, true), retries);
+  }
+
+  private static boolean anotherThreadGets(long size) {
+    return CompletableFuture.runAsync(() -> Rmm.alloc(size).close())
+        .handle((done, failure) -> failure == null)
+        .join();
   }
 
   @Test
