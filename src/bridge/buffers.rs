@@ -2,7 +2,7 @@
 
 use super::native::{Method, natives};
 use super::values::DirectBuffer;
-use crate::cuda::holds;
+use crate::cuda::{self, holds};
 use crate::handle::{Handle, PAGE_SLOTS, Table};
 use crate::memory::buffer::{self, Anchor, BUFFERS, Buffer, Owner};
 use crate::memory::device::{self, direct};
@@ -15,6 +15,7 @@ pub fn methods() -> Vec<Method> {
     natives![
         records,
         view,
+        cuda_started,
         close,
         is_device,
         anchor_or_kind,
@@ -57,6 +58,11 @@ fn view(address: usize, length: i32) -> Result<DirectBuffer> {
         address,
         length: length as usize,
     })
+}
+
+/// One byte, which is 0 until Pinion uses a GPU.
+fn cuda_started() -> Result<DirectBuffer> {
+    view(cuda::started_flag().as_ptr() as usize, 1)
 }
 
 fn close(buffer: Handle) -> Result<()> {

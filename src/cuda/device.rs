@@ -62,6 +62,11 @@ pub fn started() -> bool {
     STARTED.load(Relaxed)
 }
 
+/// The byte behind [`started`], for Java to read without a call.
+pub fn started_flag() -> &'static AtomicBool {
+    &STARTED
+}
+
 /// Gives the calling thread a context, and returns its device: the fixed one, else the one that
 /// the thread already has, else the first that the process used, else device 0.
 pub fn bind() -> Result<&'static Device> {

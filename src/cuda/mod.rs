@@ -9,7 +9,9 @@ pub mod memory;
 mod pool;
 mod stream;
 
-pub use device::{Attribute, Device, bind, device_count, fix_device, select_device, started};
+pub use device::{
+    Attribute, Device, bind, device_count, fix_device, select_device, started, started_flag,
+};
 pub use driver::{API_VERSION, available, driver_version, profile};
 pub use event::Event;
 pub use gather::{Piece, launch_gather};

@@ -2,6 +2,7 @@ package dev.pinion.memory;
 
 import dev.pinion.internal.Buffers;
 import java.lang.ref.Reference;
+import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -228,6 +229,13 @@ public abstract class MemoryBuffer implements AutoCloseable {
 
   final void copy(
       long to, MemoryBuffer source, long from, long size, Cuda.Stream stream, boolean wait) {
+    Objects.requireNonNull(stream, "stream");
+    if (this instanceof HostMemoryBuffer host
+        && source instanceof HostMemoryBuffer hostSource
+        && !NativeBuffers.isCudaStarted()) {
+      host.copyFromHostBuffer(to, hostSource, from, size);
+      return;
+    }
     checkRange(to, size, "copy destination");
     source.checkRange(from, size, "copy source");
     NativeBuffers.copy(

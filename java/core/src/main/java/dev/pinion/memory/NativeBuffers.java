@@ -13,7 +13,16 @@ final class NativeBuffers {
     MemoryCleaner.start();
   }
 
+  private static final ByteBuffer CUDA_STARTED = cudaStarted();
+
   private NativeBuffers() {}
+
+  /** Whether Pinion has used a GPU; until then, no stream has work to wait for. */
+  static boolean isCudaStarted() {
+    return CUDA_STARTED.get(0) != 0;
+  }
+
+  private static native ByteBuffer cudaStarted();
 
   static native ByteBuffer records(int page);
 
