@@ -1,13 +1,13 @@
 package dev.pinion.memory;
 
 import dev.pinion.internal.Daemons;
-import java.lang.ref.Reference;
 import java.lang.ref.ReferenceQueue;
 import java.lang.ref.WeakReference;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -34,6 +34,9 @@ public final class MemoryCleaner {
       Settings.DEBUG_COUNTS ? Daemons.onExit("pinion-leak-sweep", () -> sweep(false)) : null;
 
   private static boolean started;
+
+  /** Only the cleaner thread uses it. */
+  private static long lastTidy = System.nanoTime();
 
   private MemoryCleaner() {}
 
@@ -195,35 +198,43 @@ public final class MemoryCleaner {
   }
 
   private static void sweep(boolean onlyDevice) {
-    NativeBuffer.all().forEach(buffer -> guarded(() -> buffer.sweep(onlyDevice)));
-    REGISTERED.forEach(other -> guarded(() -> other.sweep(onlyDevice)));
+    Consumer<Watch> step = watch -> watch.sweep(onlyDevice);
+    NativeBuffer.all().forEach(buffer -> guarded(step, buffer));
+    REGISTERED.forEach(other -> guarded(step, other));
   }
 
   private static void run() {
-    long lastTidy = System.nanoTime();
+    Consumer<ReferenceQueue<Object>> step = MemoryCleaner::sweepOrTidy;
     while (true) {
-      try {
-        Reference<?> collected = COLLECTED.remove(TIDY_MILLIS);
-        if (collected instanceof Watch watch) {
-          guarded(() -> watch.sweep(false));
-        }
-      } catch (InterruptedException e) {
-        LOG.debug("The cleaner ignores interrupts: it must last as long as the buffers do");
-      }
-      if (System.nanoTime() - lastTidy >= TimeUnit.MILLISECONDS.toNanos(TIDY_MILLIS)) {
-        lastTidy = System.nanoTime();
-        guarded(NativeBuffers::tidy);
-        guarded(Windows::tidy);
-      }
+      guarded(step, COLLECTED);
     }
   }
 
-  /** One failing cleaner or handler must not stop the others. */
-  private static void guarded(Runnable step) {
+  private static void sweepOrTidy(ReferenceQueue<Object> collected) {
     try {
-      step.run();
+      if (collected.remove(TIDY_MILLIS) instanceof Watch watch) {
+        watch.sweep(false);
+      }
+    } catch (InterruptedException e) {
+      LOG.debug("The cleaner ignores interrupts: it must last as long as the buffers do");
+    }
+    if (System.nanoTime() - lastTidy >= TimeUnit.MILLISECONDS.toNanos(TIDY_MILLIS)) {
+      lastTidy = System.nanoTime();
+      NativeBuffers.tidy();
+      Windows.tidy();
+    }
+  }
+
+  /** One failing cleaner or handler must not stop the others, and nor must a full heap. */
+  private static <T> void guarded(Consumer<T> step, T subject) {
+    try {
+      step.accept(subject);
     } catch (RuntimeException | Error e) {
-      LOG.error("Cleaning up failed", e);
+      try {
+        LOG.error("Cleaning up failed", e);
+      } catch (OutOfMemoryError noRoomToLog) {
+        // The next step may find room again.
+      }
     }
   }
 }

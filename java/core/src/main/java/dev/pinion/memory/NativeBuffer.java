@@ -100,17 +100,24 @@ final class NativeBuffer extends MemoryCleaner.Watch {
       if (!open || borrowed || onlyDevice && !NativeBuffers.isDevice(handle)) {
         return;
       }
-      String kind =
-          NativeBuffers.isDevice(handle)
-              ? "device"
-              : NativeBuffers.isPinned(handle) ? "pinned" : "host";
-      String what =
-          String.format("A %s buffer of %d bytes at 0x%x", kind, length(handle), address(handle));
-      MemoryCleaner.reportLeak(what, history());
-      if (buffer != null) {
-        ((MemoryBuffer) buffer).invalidate();
+      try {
+        MemoryCleaner.reportLeak(describe(), history());
+      } finally {
+        // Its stack traces have grown by being printed, and the buffer may still be reachable.
+        history = null;
+        if (buffer != null) {
+          ((MemoryBuffer) buffer).invalidate();
+        }
+        free();
       }
-      free();
     }
+  }
+
+  private String describe() {
+    String kind =
+        NativeBuffers.isDevice(handle)
+            ? "device"
+            : NativeBuffers.isPinned(handle) ? "pinned" : "host";
+    return String.format("A %s buffer of %d bytes at 0x%x", kind, length(handle), address(handle));
   }
 }

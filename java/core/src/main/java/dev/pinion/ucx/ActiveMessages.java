@@ -3,6 +3,7 @@ package dev.pinion.ucx;
 import dev.pinion.internal.Buffers;
 import dev.pinion.internal.Failure;
 import dev.pinion.memory.MemoryBuffer;
+import dev.pinion.memory.MemoryCleaner;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.HashMap;
@@ -37,6 +38,14 @@ final class ActiveMessages {
   /** An offer holds one of the transport's segments. */
   private static final long OFFER_COST = 8192;
 
+  /** What a message takes on the Java heap besides its header; in debug mode, a stack trace too. */
+  private static final long HEAP_COST = MemoryCleaner.configuredDefaultShutdownHook() ? 2048 : 256;
+
+  /** Messages also reach the limit by taking this part of the heap, or more of a raised limit. */
+  private static final int HEAP_PART = 16;
+
+  private static final long UNRAISED_LIMIT = 256L << 20;
+
   /** The native worker hears of the total whenever it passes a multiple of 2 to this power. */
   private static final int REPORT_SHIFT = 15;
 
@@ -52,6 +61,10 @@ final class ActiveMessages {
   private final WorkerLoop loop;
   private final long prefetchLimit;
   private final boolean hasCuda;
+
+  /** What a byte of heap counts for among the unclaimed bytes. */
+  private final long heapWeight;
+
   private final Map<Long, Mailbox> mailboxes = new HashMap<>();
 
   /** The mailboxes of senders that are gone, while they may hold messages. */
@@ -77,6 +90,8 @@ final class ActiveMessages {
     this.loop = loop;
     prefetchLimit = settings.maxUnclaimedBytes / 2;
     hasCuda = settings.hasCuda;
+    long limit = Math.min(settings.maxUnclaimedBytes, UNRAISED_LIMIT);
+    heapWeight = 1 + (HEAP_PART * limit - 1) / Runtime.getRuntime().maxMemory();
   }
 
   private Mailbox mailbox(long sender) {
@@ -235,8 +250,10 @@ final class ActiveMessages {
   }
 
   private void charge(Delivery delivery, long bytes) {
-    long change = bytes - delivery.charge;
-    delivery.charge = bytes;
+    long onHeap = heapWeight * (HEAP_COST + delivery.header.length);
+    long charge = bytes == 0 ? 0 : Math.max(bytes, onHeap);
+    long change = charge - delivery.charge;
+    delivery.charge = charge;
     if (change != 0 && add(change)) {
       loop.defer(this::rebalance);
     }

@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -26,6 +27,10 @@ class ProcessTest {
       PinnedMemoryPool.initialize(4096);
       leakHere();
       HostMemoryBuffer.allocate(777).noWarnLeakExpected();
+      awaitBackstop();
+    }
+
+    static void awaitBackstop() {
       eventually(
           () -> {
             System.gc();
@@ -52,6 +57,38 @@ class ProcessTest {
     String debug =
         Child.jvm(Leaker.class).options("-Dpinion.refcount.debug= True ").run().assertSuccess();
     assertTrue(debug.matches("(?s).*1234 bytes[^\n]*\ncreated.*leakHere.*"), debug);
+  }
+
+  /** Has a leak found while the heap is full, and another afterwards. */
+  static final class Hoarder {
+    static Object[] hoard;
+
+    public static void main(String[] args) {
+      PinnedMemoryPool.initialize(4096);
+      // A class that first loads on a full heap is lost for good.
+      Leaker.leakHere();
+      Leaker.awaitBackstop();
+      LockSupport.parkNanos(1);
+      Object[] held = {HostMemoryBuffer.allocate(1)};
+      hoard = held;
+      try {
+        while (true) {
+          hoard = new Object[] {hoard};
+        }
+      } catch (OutOfMemoryError full) {
+        held[0] = null;
+        System.gc();
+        LockSupport.parkNanos(300_000_000);
+      }
+      hoard = null;
+      Leaker.leakHere();
+      Leaker.awaitBackstop();
+    }
+  }
+
+  @Test
+  void theBackstopOutlivesAFullHeap() throws InterruptedException {
+    Child.jvm(Hoarder.class).options("-Xmx16m", "-XX:+UseSerialGC").run().assertSuccess();
   }
 
   @Test

@@ -19,6 +19,8 @@ import java.util.Random;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** Memory, descriptors and processor time stay within bounds. */
 class ResourceTest {
@@ -53,6 +55,35 @@ class ResourceTest {
   @Test
   void aPausedReceiverHoldsItsSenderBackAndLosesNothing() throws Exception {
     Child.jvm(Paused.class).options("-Xmx64m").deadline(LONG).run().assertSuccess();
+  }
+
+  /** Sends more tiny messages than its heap has room for, and receives them once they stall. */
+  static final class Crowded {
+    public static void main(String[] args) {
+      try (Pair pair = new Pair()) {
+        AmOptions options = AmOptions.DEFAULT.withHeader(new byte[Integer.parseInt(args[0])]);
+        int sent = 0;
+        try {
+          while (true) {
+            sent++;
+            pair.client.amSend(new byte[16], options).await(Duration.ofMillis(200));
+          }
+        } catch (TimedOutException stalled) {
+          for (int i = 0; i < sent; i++) {
+            pair.await(pair.server.amRecv()).close();
+          }
+        }
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"0, false", "0, true", "4096, false"})
+  void unclaimedMessagesCannotFillASmallHeap(String header, boolean debug) throws Exception {
+    Child.jvm(Crowded.class, header)
+        .options("-Xmx24m", "-XX:+ExitOnOutOfMemoryError", "-Dpinion.refcount.debug=" + debug)
+        .run()
+        .assertSuccess();
   }
 
   @Test
