@@ -7,6 +7,8 @@ import static org.junit.jupiter.api.Assertions.assertNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.testing.Fuzz;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.Random;
@@ -67,11 +69,21 @@ public class WireTest {
     Fuzz.around("99999 d".getBytes(ISO_8859_1), WireTest::time);
   }
 
+  @Test
+  void anExecutorsEntryIsReadExactlyOrRefused() throws Exception {
+    for (String host : List.of("127.0.0.1", "::1", "fe80::1%3")) {
+      Peer peer = new Peer(new InetSocketAddress(InetAddress.getByName(host), 4), new UUID(-1, 2));
+      assertEquals(peer.toString(), Peer.decode(peer.encode()).toString());
+      Fuzz.around(peer.encode().getBytes(ISO_8859_1), WireTest::peer);
+    }
+  }
+
   public static void fuzzerTestOneInput(byte[] input) {
     ask(input);
     reply(input);
     confirmation(input);
     blockName(input);
+    peer(input);
     size(input);
     time(input);
   }
@@ -99,6 +111,11 @@ public class WireTest {
     Block block = Block.parse(name);
     assertTrue(block == null || name.matches("shuffle(_[-+]?\\d+){3,4}"), name);
     return block != null;
+  }
+
+  private static boolean peer(byte[] input) {
+    String text = new String(input, ISO_8859_1);
+    return passes("an executor's entry", () -> assertEquals(text, Peer.decode(text).encode()));
   }
 
   private static boolean size(byte[] input) {
