@@ -302,4 +302,9 @@ public final class Fabric implements AutoCloseable {
     open.forEach(FabricEndpoint::finishCloseOrWarn);
     loop.shutDown();
   }
+
+  @Override
+  public String toString() {
+    return "Fabric[member " + loop.id + " at " + address + (loop.isClosed() ? ", closed]" : "]");
+  }
 }

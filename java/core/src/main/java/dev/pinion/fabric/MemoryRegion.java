@@ -71,4 +71,9 @@ public final class MemoryRegion implements AutoCloseable {
       }
     }
   }
+
+  @Override
+  public String toString() {
+    return "MemoryRegion[" + size + " bytes of member " + loop.id + "]";
+  }
 }

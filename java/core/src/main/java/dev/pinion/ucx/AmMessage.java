@@ -49,4 +49,9 @@ public final class AmMessage implements AutoCloseable {
       buffer.close();
     }
   }
+
+  @Override
+  public String toString() {
+    return "AmMessage[" + buffer.getLength() + " bytes, header of " + header.length + "]";
+  }
 }

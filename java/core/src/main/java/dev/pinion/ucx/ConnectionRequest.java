@@ -44,4 +44,9 @@ public final class ConnectionRequest {
   public void reject() {
     worker.loop.ifOpen(handle -> NativeWorker.reject(handle, id));
   }
+
+  @Override
+  public String toString() {
+    return "ConnectionRequest[" + client + "]";
+  }
 }

@@ -130,6 +130,11 @@ public final class Context implements AutoCloseable {
     cleanable.clean();
   }
 
+  @Override
+  public String toString() {
+    return "Context" + features;
+  }
+
   /**
    * The settings of a new {@link Context}, for use by one thread. It holds nothing to close. A
    * setting that UCX rejects is a {@link UcxException} from {@link #build}.

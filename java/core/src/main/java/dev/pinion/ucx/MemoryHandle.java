@@ -96,4 +96,9 @@ public final class MemoryHandle implements AutoCloseable {
       buffer.close();
     }
   }
+
+  @Override
+  public String toString() {
+    return "MemoryHandle[%d bytes of %s memory at 0x%x]".formatted(size, type, address);
+  }
 }

@@ -180,4 +180,9 @@ public final class PythonEndpoint implements AutoCloseable {
   public void close() {
     endpoint.close();
   }
+
+  @Override
+  public String toString() {
+    return "Python" + endpoint;
+  }
 }

@@ -82,4 +82,9 @@ public final class RemoteKey implements AutoCloseable {
     }
     unpacked.clear();
   }
+
+  @Override
+  public String toString() {
+    return "RemoteKey[%d bytes at 0x%x]".formatted(size, baseAddress);
+  }
 }

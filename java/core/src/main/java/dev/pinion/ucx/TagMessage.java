@@ -45,4 +45,9 @@ public final class TagMessage implements AutoCloseable {
   public void close() {
     loop.ifOpen(worker -> NativeWorker.tagDiscard(worker, id));
   }
+
+  @Override
+  public String toString() {
+    return "TagMessage[" + info.senderTag() + ", " + info.length() + " bytes]";
+  }
 }

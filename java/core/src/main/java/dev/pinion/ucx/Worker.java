@@ -35,6 +35,7 @@ public final class Worker implements AutoCloseable {
 
   final WorkerLoop loop;
   final boolean hasActiveMessages;
+  private final String label = "pinion-ucx-" + COUNT.incrementAndGet();
   private final Context context;
   private final ProgressMode mode;
   private final long maxMessageBytes;
@@ -50,10 +51,9 @@ public final class Worker implements AutoCloseable {
             parent ->
                 NativeWorker.create(
                     parent, builder.maxMessageBytes, builder.maxUnclaimedBytes, builder.delayed));
-    String name = "pinion-ucx-" + COUNT.incrementAndGet();
     loop =
         new WorkerLoop(
-            handle, name, ProgressLoop.Mode.valueOf(mode.name()), builder.delayed, settings);
+            handle, label, ProgressLoop.Mode.valueOf(mode.name()), builder.delayed, settings);
     if (builder.spin != null) {
       loop.setSpin(Operation.nanos(builder.spin));
     }
@@ -352,6 +352,11 @@ public final class Worker implements AutoCloseable {
     Failure cause = WorkerLoop.failure(CanceledException.STATUS, "the worker was closed");
     loop.close(
         () -> NativeWorker.close(loop.handle, false), () -> loop.messages.close(cause), cause);
+  }
+
+  @Override
+  public String toString() {
+    return "Worker[" + label + ", " + mode + (loop.isClosed() ? ", closed]" : "]");
   }
 
   /**
