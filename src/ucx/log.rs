@@ -3,7 +3,7 @@
 use super::status;
 use crate::Result;
 use parking_lot::Mutex;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
@@ -20,6 +20,7 @@ unsafe extern "C" {
 thread_local! {
     /// Within [`checking_settings`], the first value that UCX has complained of.
     static INVALID: RefCell<Option<Option<String>>> = const { RefCell::new(None) };
+    static DESTROYING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// UCX reads a transport's own settings only as it opens that transport. If one is invalid, it logs
@@ -34,6 +35,24 @@ pub(super) fn checking_settings<T>(open: impl FnOnce() -> Result<T>) -> Result<T
         )),
         None => opened,
     }
+}
+
+/// A worker that is destroyed with transfers under way, its own or its peers', warns of each object
+/// that they hold. It frees those with their pools, so nothing is wrong.
+pub(super) fn expecting_leftovers(destroy: impl FnOnce()) {
+    DESTROYING.set(true);
+    destroy();
+    DESTROYING.set(false);
+}
+
+/// Whether a warning or an error is only the echo of a close, which the application hears of anyway.
+fn is_routine(text: &str) -> bool {
+    let is_leftover = text.contains("was not returned to mpool") || text.starts_with("ptr hash ");
+    // Other causes than a segment that is gone, such as a limit, keep their own line.
+    let peer_is_gone = text.starts_with("mm ep failed to connect to remote FIFO")
+        || (text.starts_with("shmat(")
+            && (text.ends_with("Invalid argument") || text.ends_with("Identifier removed")));
+    peer_is_gone || (is_leftover && DESTROYING.get())
 }
 
 const FATAL: c_int = 0;
@@ -82,6 +101,7 @@ pub unsafe extern "C" fn forward(
         let _ = INVALID.try_with(note);
     }
     match level {
+        1 | 2 if is_routine(&text) => tracing::debug!("UCX: {text}"),
         1 => tracing::error!("UCX: {text}"),
         2 => tracing::warn!("UCX: {text}"),
         3 | 4 | 13 => tracing::info!("UCX: {text}"),

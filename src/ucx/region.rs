@@ -6,6 +6,7 @@ use super::{Context, Payload, feature, status};
 use crate::memory::Span;
 use crate::{Error, Result, cuda};
 use parking_lot::Mutex;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
@@ -13,6 +14,10 @@ use ucx1_sys::{ucp_mem_attr_t, ucp_mem_h};
 
 /// The open handles by their ids, and whether each has been lent.
 static OPEN: Mutex<BTreeMap<u64, (Weak<MemoryHandle>, bool)>> = Mutex::new(BTreeMap::new());
+
+/// Every handle, open or still lent, by its address and id, with its length.
+static EXPOSED: Mutex<BTreeMap<(usize, u64), (usize, Weak<MemoryHandle>)>> =
+    Mutex::new(BTreeMap::new());
 
 /// The bit of a handle's id that says that UCX has allocated its memory.
 const ALLOCATED: u64 = 2;
@@ -63,7 +68,31 @@ impl MemoryHandle {
         let handle = Arc::new(self);
         let entry = (Arc::downgrade(&handle), false);
         OPEN.lock().insert(handle.id, entry);
+        let entry = (handle.length, Arc::downgrade(&handle));
+        EXPOSED.lock().insert((handle.address, handle.id), entry);
         handle
+    }
+
+    /// A handle that has all of this range.
+    pub(super) fn covering(address: usize, length: usize) -> Option<Arc<Self>> {
+        thread_local!(static LAST: Cell<Weak<MemoryHandle>> = const { Cell::new(Weak::new()) });
+        let end = address.checked_add(length)?;
+        let covers = |start: usize, length: usize| start <= address && end <= start + length;
+        let search = || {
+            let exposed = EXPOSED.lock();
+            let below = exposed.range(..=(address, u64::MAX)).rev();
+            below
+                .filter(|((start, _), (length, _))| covers(*start, *length))
+                .find_map(|(_, (_, handle))| handle.upgrade())
+        };
+        let remembered = |last: &Cell<Weak<Self>>| {
+            let known = last.take().upgrade();
+            let found = known.filter(|it| covers(it.address, it.length));
+            found
+                .or_else(search)
+                .inspect(|it| last.set(Arc::downgrade(it)))
+        };
+        LAST.try_with(remembered).unwrap_or_else(|_| search())
     }
 
     /// Whether a peer's mapping of the handle with this id keeps its memory from being reused.
@@ -142,6 +171,7 @@ impl MemoryHandle {
 impl Drop for MemoryHandle {
     fn drop(&mut self) {
         self.close();
+        EXPOSED.lock().remove(&(self.address, self.id));
         // SAFETY: the registration is owned, and no local transfer uses it.
         unsafe { self.context.unmap(self.raw) };
     }

@@ -15,6 +15,7 @@ pub const INVALID_ADDRESS: Status = UCS_ERR_INVALID_ADDR as Status;
 pub const TRUNCATED: Status = UCS_ERR_MESSAGE_TRUNCATED as Status;
 pub const BUSY: Status = UCS_ERR_BUSY as Status;
 pub const CANCELED: Status = UCS_ERR_CANCELED as Status;
+pub const SHARED_MEMORY: Status = UCS_ERR_SHMEM_SEGMENT as Status;
 pub const TIMED_OUT: Status = UCS_ERR_TIMED_OUT as Status;
 pub const EXCEEDS_LIMIT: Status = UCS_ERR_EXCEEDS_LIMIT as Status;
 pub const UNSUPPORTED: Status = UCS_ERR_UNSUPPORTED as Status;
@@ -32,7 +33,14 @@ pub fn error(status: Status, message: impl Into<String>) -> Error {
 pub(super) fn failure(status: Status, action: impl Display) -> Error {
     // SAFETY: UCX returns a static string for any value.
     let text = unsafe { CStr::from_ptr((api().ucs_status_string)(status)) };
-    error(status, format!("{action}: {}", text.to_string_lossy()))
+    let hint = match status {
+        SHARED_MEMORY => " (the peer's worker is closed, unless the log gives another cause)",
+        _ => "",
+    };
+    error(
+        status,
+        format!("{action}: {}{hint}", text.to_string_lossy()),
+    )
 }
 
 pub(super) fn check(status: Status, action: impl Display) -> Result<()> {

@@ -107,9 +107,7 @@ class Peer {
 
   // Receives a key, and inverts the memory behind it with a get and a put.
   void borrow() {
-    auto serialized = finished(endpoint_->amRecvBuilder().build())->getRecvBuffer();
-    auto key = endpoint_->remoteKeyBuilder({static_cast<char*>(serialized->data()), serialized->getSize()}).build();
-    std::cout << "key " << key->getSize() << std::endl;
+    auto key = receive_key();
     std::vector<unsigned char> copy(key->getSize());
     finished(endpoint_->memGetBuilder(copy.data(), copy.size(), key).build());
     invert(copy);
@@ -117,7 +115,28 @@ class Peer {
     finished(endpoint_->flushBuilder().build());
   }
 
+  // Receives a key, and says how a put or a get of all its memory ends.
+  void attempt(bool put) {
+    auto key = receive_key();
+    std::vector<unsigned char> copy(key->getSize());
+    try {
+      if (put) finished(endpoint_->memPutBuilder(copy.data(), copy.size(), key).build());
+      if (!put) finished(endpoint_->memGetBuilder(copy.data(), copy.size(), key).build());
+      finished(endpoint_->flushBuilder().build());
+      std::cout << "it succeeded" << std::endl;
+    } catch (ucxx::Error const&) {
+      std::cout << "it failed" << std::endl;
+    }
+  }
+
  private:
+  std::shared_ptr<ucxx::RemoteKey> receive_key() {
+    auto serialized = finished(endpoint_->amRecvBuilder().build())->getRecvBuffer();
+    auto key = endpoint_->remoteKeyBuilder({static_cast<char*>(serialized->data()), serialized->getSize()}).build();
+    std::cout << "key " << key->getSize() << std::endl;
+    return key;
+  }
+
   std::shared_ptr<ucxx::Context> context_;
   std::shared_ptr<ucxx::Worker> worker_;
   std::shared_ptr<ucxx::Listener> listener_;
@@ -139,6 +158,7 @@ int main(int, char** argv) {
     if (command == "frames") peer.frames();
     if (command == "lend") peer.lend(size);
     if (command == "borrow") peer.borrow();
+    if (command == "put" || command == "get") peer.attempt(command == "put");
     std::cout << "done" << std::endl;
   }
   _exit(0);

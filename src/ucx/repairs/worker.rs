@@ -1,12 +1,14 @@
 //! The places where a worker would use an endpoint or a lane that is gone.
 
-use super::{DELETE_ENDPOINT, FAIL_REQUEST, LEAVE_KEEPALIVE, REPLAY, UCP};
+use super::{DELETE_ENDPOINT, FAIL_LATER, FAIL_REQUEST, LEAVE_KEEPALIVE, REPLAY, UCP, UNMATCH};
 use crate::ucx::status;
+use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use ucx1_sys::ucp_ep_h;
 
 const MUTEX_MODE: u32 = 2;
+const NO_CONFIGURATION: u16 = u16::MAX;
 
 /// The start of `ucp_worker_t`, with the recursive lock that keeps UCX's own thread out of it.
 #[repr(C)]
@@ -34,8 +36,9 @@ pub struct Link {
 /// `ucp_ep_t`.
 #[repr(C)]
 pub struct Endpoint {
-    worker: *mut Worker,
-    _between: [u8; 6],
+    pub worker: *mut Worker,
+    configuration: u16,
+    _between: [u8; 4],
     references: u8,
     message_lane: u8,
     lanes: [usize; 5],
@@ -87,6 +90,20 @@ pub unsafe extern "C" fn replay(endpoint: *mut Endpoint, queue: *mut Queue) {
             }
             fail(element.sub(1), status::CONNECTION_RESET.into());
         }
+    }
+}
+
+/// UCX makes an endpoint for a peer that connects by address. If it then finds no way back, it fails
+/// the endpoint through a configuration that it never got. Nothing refers to that endpoint yet.
+pub unsafe extern "C" fn fail_later(endpoint: *mut Endpoint, lanes: u64, status: c_int) {
+    // SAFETY: UCX passes a live endpoint with its worker locked, and makes no further use of one
+    // without a configuration. The build has been recognized.
+    unsafe {
+        if (*endpoint).configuration != NO_CONFIGURATION {
+            return FAIL_LATER.function::<unsafe extern "C" fn(_, _, _)>()(endpoint, lanes, status);
+        }
+        UNMATCH.function::<unsafe extern "C" fn(_)>()(endpoint);
+        DELETE_ENDPOINT.function::<unsafe extern "C" fn(_)>()(endpoint);
     }
 }
 

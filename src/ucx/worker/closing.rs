@@ -8,11 +8,11 @@ use super::operation::{Job, Operation, Owner};
 use super::{Id, Worker, endpoint, event};
 use crate::Error;
 use crate::transport::{Event, Key};
-use crate::ucx::Payload;
 use crate::ucx::api::{RequestParam, Zeroed};
-use crate::ucx::repairs::Grace;
+use crate::ucx::repairs::{self, Grace};
 use crate::ucx::status::{self, Posted, Status};
 use crate::ucx::wire::{self, control::Control};
+use crate::ucx::{Payload, log};
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -121,6 +121,10 @@ impl Worker {
                 status::NOT_CONNECTED if endpoint.dialed => status::error(
                     status,
                     format!("cannot connect to {peer}: nothing listens there"),
+                ),
+                status::INVALID_ADDRESS => status::error(
+                    status,
+                    format!("{peer} made a put or get through the key of a closed memory handle"),
                 ),
                 _ => status::failure(status, format_args!("the connection to {peer} ended")),
             };
@@ -408,8 +412,10 @@ impl Worker {
                 .filter(|job| matches!(job, Job::AmSend { .. } | Job::Control { .. }));
             payloads.push((operation.payload, header));
         }
+        let raw = std::mem::take(&mut self.raw);
+        repairs::unguard(raw);
         // SAFETY: the worker is alive, and every method checks for this before it uses it.
-        unsafe { (self.api.ucp_worker_destroy)(std::mem::take(&mut self.raw)) };
+        log::expecting_leftovers(|| unsafe { (self.api.ucp_worker_destroy)(raw) });
         self.features = 0;
         drop(payloads);
 

@@ -23,7 +23,7 @@ mod stream;
 mod tag;
 
 use super::api::{Api, Zeroed, api, fields, printed};
-use super::{Context, feature, log, status};
+use super::{Context, feature, log, repairs, status};
 pub use crate::transport::Id;
 use crate::transport::{Driver, Events, RequestTable, Rest};
 use crate::{Error, Result, cuda};
@@ -173,6 +173,8 @@ impl Worker {
         // SAFETY: the worker is alive, and its context has the wake-up feature.
         let result = unsafe { (api().ucp_worker_get_efd)(raw, &mut worker.descriptor) };
         status::check(result, "cannot get a worker's event descriptor")?;
+        // SAFETY: the worker's shutdown ends this, before its mailbox goes.
+        unsafe { repairs::guard(raw, notices::on_broken, worker.mailbox.argument()) };
         worker.install_message_handlers()?;
         Ok(worker)
     }

@@ -2,11 +2,13 @@ package dev.pinion.interop;
 
 import static dev.pinion.interop.Payloads.WAIT;
 import static dev.pinion.interop.Payloads.inverted;
+import static dev.pinion.testing.Checks.eventually;
 import static dev.pinion.testing.Checks.loopback;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
@@ -19,6 +21,7 @@ import dev.pinion.ucx.AmMessage;
 import dev.pinion.ucx.AmOptions;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.Endpoint;
+import dev.pinion.ucx.InvalidAddressException;
 import dev.pinion.ucx.Listener;
 import dev.pinion.ucx.MemoryHandle;
 import dev.pinion.ucx.RemoteKey;
@@ -34,7 +37,9 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.Parameter;
 import org.junit.jupiter.params.ParameterizedClass;
+import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /**
  * Pinion against {@code tests/peers/ucxx_test.cpp}, which is built on the released libucxx and
@@ -206,6 +211,24 @@ class UcxxInteropTest {
       assertEquals(content.length, Integer.parseInt(peer.awaitLine("key ")));
       peer.awaitLine("done");
       assertArrayEquals(inverted(content), Bytes.of(memory));
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = "get")
+  void aClosedKeyEndsTheConnectionAndReachesNoMemory(String operation) throws Exception {
+    byte[] content = Bytes.random(1_000_003);
+    try (HostMemoryBuffer memory = Bytes.host(content)) {
+      byte[] key;
+      try (MemoryHandle handle = context.register(memory)) {
+        key = handle.remoteKey().toBytes();
+      }
+      peer.send(operation + " 0");
+      endpoint.amSend(key);
+      assertEquals("failed", peer.awaitLine("it "));
+      eventually(() -> !endpoint.isAlive());
+      assertInstanceOf(InvalidAddressException.class, endpoint.error().orElseThrow());
+      assertArrayEquals(content, Bytes.of(memory));
     }
   }
 }
