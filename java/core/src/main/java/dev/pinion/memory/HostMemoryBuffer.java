@@ -10,7 +10,6 @@ import java.lang.ref.Reference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel.MapMode;
-import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -296,7 +295,7 @@ public class HostMemoryBuffer extends MemoryBuffer {
       own.get(nearIndex(srcOffset), dst, (int) dstOffset, (int) len);
       Reference.reachabilityFence(this);
     } else {
-      copyArray(false, srcOffset, dst, Byte.BYTES, dst.length, dstOffset, len);
+      ArrayViews.copy(false, this, srcOffset, dst, Byte.BYTES, dstOffset, len);
     }
   }
 
@@ -307,71 +306,56 @@ public class HostMemoryBuffer extends MemoryBuffer {
       own.put(nearIndex(offset), data, (int) srcOffset, (int) len);
       Reference.reachabilityFence(this);
     } else {
-      copyArray(true, offset, data, Byte.BYTES, data.length, srcOffset, len);
+      ArrayViews.copy(true, this, offset, data, Byte.BYTES, srcOffset, len);
     }
   }
 
   /** Reads {@code count} ints from a byte offset into an array. */
   public final void getInts(int[] dst, long dstIndex, long srcOffset, int count) {
-    copyArray(false, srcOffset, dst, Integer.BYTES, dst.length, dstIndex, count);
+    ArrayViews.read(this, srcOffset, dst, dstIndex, count);
   }
 
   /** Reads {@code count} longs from a byte offset into an array. */
   public final void getLongs(long[] dst, long dstIndex, long srcOffset, int count) {
-    copyArray(false, srcOffset, dst, Long.BYTES, dst.length, dstIndex, count);
+    ArrayViews.read(this, srcOffset, dst, dstIndex, count);
   }
 
   /** Writes {@code len} shorts of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setShorts(long offset, short[] data, long srcOffset, long len) {
-    copyArray(true, offset, data, Short.BYTES, data.length, srcOffset, len);
+    ArrayViews.write(this, offset, data, srcOffset, len);
   }
 
   /** Writes {@code len} ints of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setInts(long offset, int[] data, long srcOffset, long len) {
-    copyArray(true, offset, data, Integer.BYTES, data.length, srcOffset, len);
+    ArrayViews.write(this, offset, data, srcOffset, len);
   }
 
   /** Writes {@code len} longs of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setLongs(long offset, long[] data, long srcOffset, long len) {
-    copyArray(true, offset, data, Long.BYTES, data.length, srcOffset, len);
+    ArrayViews.write(this, offset, data, srcOffset, len);
   }
 
   /** Writes {@code len} floats of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setFloats(long offset, float[] data, long srcOffset, long len) {
-    copyArray(true, offset, data, Float.BYTES, data.length, srcOffset, len);
+    ArrayViews.write(this, offset, data, srcOffset, len);
   }
 
   /** Writes {@code len} doubles of an array, from index {@code srcOffset}, at a byte offset. */
   public final void setDoubles(long offset, double[] data, long srcOffset, long len) {
-    copyArray(true, offset, data, Double.BYTES, data.length, srcOffset, len);
+    ArrayViews.write(this, offset, data, srcOffset, len);
   }
 
-  private void copyArray(
-      boolean write,
-      long offset,
-      Object array,
-      int width,
-      int arrayLength,
-      long index,
-      long count) {
-    Objects.checkFromIndexSize(index, count, arrayLength);
-    long size = count * width;
-    checkRange(offset, size, "array copy");
-    if (size > Windows.REACH) {
-      long half = count / 2;
-      copyArray(write, offset, array, width, arrayLength, index, half);
-      copyArray(
-          write, offset + half * width, array, width, arrayLength, index + half, count - half);
-      return;
-    }
-    ByteBuffer own = windowAt(offset, (int) size);
-    ByteBuffer view = Windows.ordered(own.slice(indexOf(offset, (int) size), (int) size));
-    if (write) {
-      ArrayViews.write(view, array, (int) index, (int) count);
-    } else {
-      ArrayViews.read(view, array, (int) index, (int) count);
-    }
-    Reference.reachabilityFence(this);
+  /** Returns a view of elements, or null unless they are near and the index is an int. */
+  final @Nullable ByteBuffer nearElements(long offset, int width, long index, long count) {
+    ByteBuffer own = window;
+    return (int) index == index && (int) count == count && isNearRange(offset, count * width)
+        ? Windows.ordered(own.slice(nearIndex(offset), (int) count * width))
+        : null;
+  }
+
+  /** Returns a view of a range of at most {@link Windows#REACH} bytes, with no native call. */
+  final ByteBuffer piece(long offset, int size) {
+    return Windows.ordered(windowAt(offset, size).slice(indexOf(offset, size), size));
   }
 
   /** Fills a range with one byte. */

@@ -2,6 +2,7 @@ package dev.pinion.memory;
 
 import static dev.pinion.testing.Bytes.GIB;
 import static dev.pinion.testing.Bytes.MIB;
+import static dev.pinion.testing.Checks.eventually;
 import static dev.pinion.testing.Checks.failsWith;
 import static dev.pinion.testing.Checks.inParallel;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -94,6 +95,8 @@ class HostMemoryBufferTest {
                 () -> buffer.setBytes(offset, new byte[8], 0, 8),
                 () -> buffer.setBytes(0, new byte[16], offset, 8),
                 () -> buffer.setLongs(0, new long[2], 0, offset),
+                () -> buffer.setInts(0, new int[10], offset, 2),
+                () -> buffer.getLongs(new long[1], 0, offset, 1),
                 () -> buffer.setMemory(offset, 8, (byte) 0),
                 () -> buffer.copyFromHostBuffer(0, buffer, offset, 8),
                 () -> buffer.slice(8, offset),
@@ -147,6 +150,25 @@ class HostMemoryBufferTest {
             () -> parent.slice(0, 1),
             parent::asByteBuffer);
     uses.forEach(use -> failsWith(IllegalStateException.class, "is closed", use));
+  }
+
+  @Test
+  void anyNumberOfLeakedSlicesLetGoOfTheirParent() {
+    try (HostMemoryBuffer parent = HostMemoryBuffer.allocateRaw(8)) {
+      List<HostMemoryBuffer> slices = new ArrayList<>();
+      for (int i = 0; i < 50_000; i++) {
+        slices.add(parent.slice(0, 8));
+        slices.get(i).noWarnLeakExpected();
+      }
+      IntStream.range(0, 10_000).forEach(i -> slices.get(5 * i).close());
+      assertEquals(40_001, parent.getRefCount());
+      slices.clear();
+      eventually(
+          () -> {
+            System.gc();
+            return parent.getRefCount() == 1;
+          });
+    }
   }
 
   @Test
@@ -204,6 +226,10 @@ class HostMemoryBufferTest {
           }
           assertEquals(~offset, huge.asByteBuffer(offset, 8).getLong());
           assertEquals(~offset, huge.getLong(offset));
+          long[] longs = {0, offset};
+          huge.setLongs(offset, longs, 1, 1);
+          huge.getLongs(longs, 0, offset, 1);
+          assertEquals(List.of(offset, offset), List.of(longs[0], huge.getLong(offset)));
         }
       }
       huge.asByteBuffer(GIB, Integer.MAX_VALUE).put(Integer.MAX_VALUE - 1, (byte) 5);
