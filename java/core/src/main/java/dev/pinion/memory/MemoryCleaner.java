@@ -3,8 +3,6 @@ package dev.pinion.memory;
 import dev.pinion.internal.Daemons;
 import java.lang.ref.ReferenceQueue;
 import java.lang.ref.WeakReference;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Consumer;
@@ -29,7 +27,7 @@ public final class MemoryCleaner {
   private static final ThreadLocal<long[]> OWN_IDS = ThreadLocal.withInitial(() -> new long[2]);
 
   private static final ReferenceQueue<Object> COLLECTED = new ReferenceQueue<>();
-  private static final Set<Registration> REGISTERED = ConcurrentHashMap.newKeySet();
+  private static final Registry<Registration> REGISTERED = new Registry<>();
   private static final @Nullable Thread EXIT_HOOK =
       Settings.DEBUG_COUNTS ? Daemons.onExit("pinion-leak-sweep", () -> sweep(false)) : null;
 
