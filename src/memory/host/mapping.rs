@@ -80,31 +80,40 @@ fn reserve_for(size: usize, purpose: Purpose) -> Result<usize> {
 }
 
 /// A range with its own pages or file behind it, which go when it is dropped.
-pub struct Mapping(Block, Purpose);
+pub struct Mapping {
+    block: Block,
+    purpose: Purpose,
+    /// How much of it may have pages. Replacing no more lets the kernel keep its page table.
+    used: usize,
+}
 
 impl Mapping {
     /// Zeroed, untouched memory of at least `size` bytes, aligned to a huge page.
     pub fn anonymous(size: usize) -> Result<Self> {
-        Self::new(size, Purpose::Memory)
+        Self::new(size.max(1).next_multiple_of(HUGE_PAGE), Purpose::Memory)
     }
 
-    fn new(size: usize, purpose: Purpose) -> Result<Self> {
-        let units = units_for(size.max(1).next_multiple_of(HUGE_PAGE))?;
+    fn new(used: usize, purpose: Purpose) -> Result<Self> {
+        let units = units_for(used.next_multiple_of(HUGE_PAGE))?;
         let mut spare = SPARE[purpose as usize].lock();
         loop {
             if let Some(block) = spare.allocate(units) {
-                return Ok(Self(block, purpose));
+                return Ok(Self {
+                    block,
+                    purpose,
+                    used,
+                });
             }
             spare.add(reserve_for(units as usize * UNIT, purpose)?, units);
         }
     }
 
     pub fn address(&self) -> usize {
-        self.0.address
+        self.block.address
     }
 
     pub fn size(&self) -> usize {
-        self.0.bytes()
+        self.block.bytes()
     }
 }
 
@@ -112,8 +121,8 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let flags = ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         // SAFETY: the range is ours, and is replaced in one step.
-        match unsafe { map(self.address(), self.size(), READ_WRITE, flags, (-1, 0)) } {
-            Ok(_) => drop(SPARE[self.1 as usize].lock().free(self.0)),
+        match unsafe { map(self.address(), self.used, READ_WRITE, flags, (-1, 0)) } {
+            Ok(_) => drop(SPARE[self.purpose as usize].lock().free(self.block)),
             Err(cause) => tracing::error!("cannot release {} mapped bytes: {cause}", self.size()),
         }
     }
