@@ -149,10 +149,8 @@ impl Stream {
         let mut stream = Self::with(device, raw, Origin::Borrowed);
         let mut id = 0;
         // SAFETY: the caller vouches for the stream, and `id` outlives the call.
-        if device
-            .run(|| unsafe { call!(cuStreamGetId(raw as CUstream, &mut id)) })
-            .is_ok()
-        {
+        let ask = || unsafe { call!(cuStreamGetId(raw as CUstream, &mut id)) };
+        if device.run(ask).is_ok() {
             stream.id = id | DRIVERS_ID;
         }
         stream.retire();
