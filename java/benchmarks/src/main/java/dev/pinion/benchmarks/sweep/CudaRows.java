@@ -22,7 +22,9 @@ final class CudaRows {
   private final Cuda.Stream stream;
   private final Cuda.Event event;
   private final HostMemoryBuffer host;
+  private final HostMemoryBuffer otherHost;
   private final DeviceMemoryBuffer device;
+  private final DeviceMemoryBuffer otherDevice;
 
   private CudaRows(Scope scope) {
     if (!Rmm.isInitialized()) {
@@ -33,6 +35,8 @@ final class CudaRows {
     event = scope.own(new Cuda.Event());
     host = scope.own(HostMemoryBuffer.allocate(size));
     device = scope.own(DeviceMemoryBuffer.allocate(size, stream));
+    otherHost = scope.own(HostMemoryBuffer.allocate(size));
+    otherDevice = scope.own(DeviceMemoryBuffer.allocate(size, stream));
     stream.sync();
   }
 
@@ -41,20 +45,45 @@ final class CudaRows {
     Step<CudaRows> record = c -> c.event.record(c.stream);
     Step<CudaRows> up = c -> c.device.copyFromHostBufferAsync(c.host, c.stream);
     Step<CudaRows> down = c -> c.host.copyFromDeviceBufferAsync(c.device, c.stream);
+    Step<CudaRows> across =
+        c -> c.device.copyFromDeviceBufferAsync(0, c.otherDevice, 0, c.size, c.stream);
+    Step<CudaRows> many = CudaRows::copyInThirds;
     add(table, "allocate", SOME, c -> DeviceMemoryBuffer.allocate(c.size, c.stream).close());
     add(table, "allocate-plain", SOME, c -> CudaMemoryBuffer.allocate(c.size).close());
     add(table, "slice", UNSIZED, c -> c.device.slice(3, 777).close());
     add(table, "sliceWithCopy", SOME, c -> c.device.sliceWithCopy(0, c.size).close());
     add(table, "to-device-async", SOME, up.then(sync));
     add(table, "to-host-async", SOME, down.then(sync));
+    add(table, "on-device-async", SOME, across.then(sync));
+    add(
+        table,
+        "on-host",
+        SOME,
+        c -> c.host.copyFromMemoryBuffer(0, c.otherHost, 0, c.size, c.stream));
+    add(table, "multiBufferCopyAsync", SOME, many.then(sync));
+    add(table, "toByteArray", SOME, c -> c.device.toByteArray());
     add(table, "memset", SOME, c -> Cuda.memset(c.device.getAddress(), (byte) 7, c.size));
     add(table, "stream", UNSIZED, c -> new Cuda.Stream(true).close());
     add(table, "stream-sync", UNSIZED, sync);
     add(table, "stream-waitOn", UNSIZED, record.then(c -> Cuda.DEFAULT_STREAM.waitOn(c.event)));
     add(table, "event", UNSIZED, c -> new Cuda.Event().close());
+    add(table, "event-hasCompleted", UNSIZED, c -> c.event.hasCompleted());
     add(table, "event-sync", UNSIZED, record.then(c -> c.event.sync()));
     add(table, "recordUse", UNSIZED, c -> c.host.recordUse(c.stream));
     add(table, "memGetInfo", UNSIZED, c -> Cuda.memGetInfo());
+    add(table, "getTotalBytesAllocated", UNSIZED, c -> Rmm.getTotalBytesAllocated());
+    ResourceRows.addTo(table);
+  }
+
+  private void copyInThirds() {
+    long third = size / 3;
+    long to = device.getAddress();
+    long from = otherDevice.getAddress();
+    Cuda.multiBufferCopyAsync(
+        new long[] {to, to + third, to + 2 * third},
+        new long[] {from + 2 * third, from + third, from},
+        new long[] {third, third, third},
+        stream);
   }
 
   private static void add(Table table, String operation, int[] sizes, Step<CudaRows> step) {

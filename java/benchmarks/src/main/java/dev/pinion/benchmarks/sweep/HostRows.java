@@ -73,6 +73,11 @@ final class HostRows {
     table.against("direct ByteBuffer", Table.LEVEL);
     rows.add("get-scalars", UNSIZED, HostRows::getEach, HostRows::getEachDirect);
     rows.add("set-scalars", UNSIZED, HostRows::setEach, HostRows::setEachDirect);
+    rows.add(
+        "getBoolean-setBoolean",
+        UNSIZED,
+        h -> h.buffer.setBoolean(h.next(), h.buffer.getBoolean(h.next())),
+        h -> h.direct.put(h.next(), (byte) (h.direct.get(h.next()) != 0 ? 1 : 0)));
     rows.add("getLong", SCAN, HostRows::getLongs, HostRows::getLongsDirect);
     rows.add("setLong", SCAN, HostRows::setLongs, HostRows::setLongsDirect);
     rows.add(
@@ -134,6 +139,11 @@ final class HostRows {
         "copyFromMemoryBuffer",
         SOME,
         h -> h.buffer.copyFromMemoryBuffer(0, h.other, 0, h.size, Cuda.DEFAULT_STREAM),
+        copy);
+    rows.add(
+        "copyFromMemoryBufferAsync",
+        SOME,
+        h -> h.buffer.copyFromMemoryBufferAsync(0, h.other, 0, h.size, Cuda.DEFAULT_STREAM),
         copy);
 
     table.against("Arrays.fill", Table.LEVEL);

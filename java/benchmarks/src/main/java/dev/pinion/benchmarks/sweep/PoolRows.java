@@ -34,6 +34,9 @@ final class PoolRows {
     buffer = scope.own(HostMemoryBuffer.allocate(size));
     netty = PooledByteBufAllocator.DEFAULT.directBuffer(size);
     scope.own(netty::release);
+    // Pages that were never written are all one page of zeroes, which is quicker to copy.
+    buffer.setMemory(0, size, (byte) 0);
+    netty.setZero(0, size);
   }
 
   static void addTo(Table table) {
