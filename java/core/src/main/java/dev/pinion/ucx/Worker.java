@@ -420,7 +420,8 @@ public final class Worker implements AutoCloseable {
      * Sets the memory for messages that nobody has asked for yet; the default is 256 MiB, and the
      * least 1 MiB. Past it the worker stops reading, which holds back all its peers, until some are
      * received. While tag or stream receives are pending it goes on to twice as much, and while
-     * transfers are under way to four times.
+     * transfers are under way to four times. Active messages also reach the limit by taking 1/16 of
+     * the Java heap, or in proportion more if it is raised.
      */
     public Builder maxUnclaimedBytes(long bytes) {
       maxUnclaimedBytes = atLeast(1 << 20, bytes, "maxUnclaimedBytes");
