@@ -3,13 +3,14 @@
 //!
 //! That takes UCX's private layouts, and so it is done to one build alone, which is recognized by
 //! where its functions and the pointers to them lie. A new build needs new offsets, or none:
-//! `RepairsTest` and the soak tests show which.
+//! `RepairsTest`, `SuddenCloseTest` and the soak tests show which.
 
 mod copies;
 mod listener;
 mod queue;
 mod rma;
 mod tcp;
+mod tcp_puts;
 mod worker;
 
 pub use listener::destroy_listener;
@@ -33,6 +34,7 @@ struct Place(&'static AtomicUsize, usize);
 
 const END_GROUP: Place = Place(&UCS, 0x276d0);
 const PURGE_GROUP: Place = Place(&UCS, 0x277a0);
+const READ_SOCKET: Place = Place(&UCS, 0x4ab40);
 const MM_FLUSH: Place = Place(&UCT, 0x1cbf0);
 const MM_PROGRESS: Place = Place(&UCT, 0x1a6e0);
 const MM_SEND: Place = Place(&UCT, 0x1c890);
@@ -41,6 +43,7 @@ const CLOSE_SOCKET: Place = Place(&UCT, 0x2a060);
 const SOCKET_WRITABLE: Place = Place(&UCT, 0x2a5e0);
 const TCP_OPTIONS: Place = Place(&UCT, 0x26a50);
 const TCP_DESTROY: Place = Place(&UCT, 0x217d0);
+const READ_CONNECTION: Place = Place(&UCT, 0x22f40);
 const TCP_SEND: Place = Place(&UCT, 0x242b0);
 const TCP_FAIL: Place = Place(&UCT, 0x21bb0);
 const FAST_FORWARD: Place = Place(&UCP, 0x4eb80);
@@ -117,6 +120,11 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
             listener::writable as _,
         ),
         (uct + 0x3a270, ucs + END_GROUP.1, copies::drop_queued as _),
+        (
+            uct + 0x3a550,
+            ucs + READ_SOCKET.1,
+            tcp_puts::read_socket as _,
+        ),
         (uct + 0x3a850, uct + TCP_OPTIONS.1, tcp::set_options as _),
         (
             ucp + 0x10_2350,
@@ -134,12 +142,19 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
         (ucp + 0x10_72e8, ucp + SERVE_PUT.1, rma::serve_put as _),
         (ucp + 0x10_88a0, ucp + WIREUP_CHECK.1, check_wireup as _),
     ];
-    // SAFETY: libraries with that much code in the same places have aligned, writable data at these.
+    // One for each state in which a connection carries data, in a page that is read-only.
+    let reader = tcp_puts::read_connection as *const ();
+    let readers = [0x39be8, 0x39c18, 0x39c30, 0x39c48];
+    let readers = readers.map(|at| (uct + at, uct + READ_CONNECTION.1, reader));
+    let replacements = [replacements.as_slice(), &readers].concat();
+    // SAFETY: the page has constants alone, which stay readable.
+    let protect = |rights| unsafe { libc::mprotect((uct + 0x39000) as _, 0x1000, rights) == 0 };
+    // SAFETY: libraries with that much code in the same places have aligned data at these.
     let pointer = |at: usize| unsafe { &*(at as *const AtomicUsize) };
     let known = replacements
         .iter()
         .all(|(at, original, _)| pointer(*at).load(Relaxed) == *original);
-    if !known {
+    if !known || !protect(libc::PROT_READ | libc::PROT_WRITE) {
         return false;
     }
     UCS.store(ucs, Relaxed);
@@ -148,6 +163,7 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
     for (at, _, replacement) in replacements {
         pointer(at).store(replacement as _, Release);
     }
+    protect(libc::PROT_READ);
     true
 }
 

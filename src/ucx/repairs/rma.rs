@@ -5,8 +5,8 @@
 
 use super::worker::Endpoint;
 use super::{FAST_FORWARD, GET_ANSWER, MM_SEND, PUT_ANSWER, Place, SERVE_GET, SERVE_PUT, TCP_SEND};
-use crate::ucx::MemoryHandle;
 use crate::ucx::status::{self, Status};
+use crate::ucx::{Context, MemoryHandle};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint, c_void};
@@ -29,6 +29,7 @@ type Send = unsafe extern "C" fn(usize, u8, usize, *mut Request, c_uint) -> isiz
 struct Guard {
     report: Report,
     argument: usize,
+    indirect_ids: bool,
     /// The endpoint of the last warning: each fragment of a put is refused by itself.
     warned_of: usize,
 }
@@ -74,10 +75,17 @@ struct Get {
 ///
 /// # Safety
 /// Until then, `report` must be sound to call with `argument` from inside the worker.
-pub unsafe fn guard(worker: ucp_worker_h, report: Report, argument: *mut c_void) {
+pub unsafe fn guard(
+    worker: ucp_worker_h,
+    context: &Context,
+    report: Report,
+    argument: *mut c_void,
+) {
+    let ids = context.config.get("PROTO_INDIRECT_ID");
     let guard = Guard {
         report,
         argument: argument as usize,
+        indirect_ids: ids.is_some_and(|ids| ids == "on"),
         warned_of: 0,
     };
     GUARDS.lock().insert(worker as usize, guard);
@@ -85,6 +93,11 @@ pub unsafe fn guard(worker: ucp_worker_h, report: Report, argument: *mut c_void)
 
 pub fn unguard(worker: ucp_worker_h) {
     GUARDS.lock().remove(&(worker as usize));
+}
+
+/// Whether a worker is guarded, and has all its rendezvous in its table.
+pub fn lists_its_requests(worker: usize) -> bool {
+    GUARDS.lock().get(&worker).is_some_and(|it| it.indirect_ids)
 }
 
 pub unsafe extern "C" fn serve_put(

@@ -1,5 +1,6 @@
 //! The TCP connections that carry an endpoint's data.
 
+use super::worker::Worker;
 use super::{TCP_DESTROY, TCP_FAIL, TCP_OPTIONS};
 use crate::ucx::status::{self, Status};
 use rustix::net::sockopt;
@@ -17,11 +18,23 @@ const WAS_DOOMED: u16 = 0x8000;
 /// The start of `uct_tcp_ep_t`.
 #[repr(C)]
 pub struct Connection {
-    _interface: usize,
+    pub interface: *const Interface,
     _retries: u8,
     state: u8,
     _events: u16,
-    flags: u16,
+    pub flags: u16,
+    _between: [u64; 8],
+    /// How far its buffer of frames is filled, and how far UCX has acted on that.
+    pub received: usize,
+    pub consumed: usize,
+}
+
+/// The start of `uct_base_iface_t`.
+#[repr(C)]
+pub struct Interface {
+    _base: [u8; 0x4c0],
+    /// The argument of its error handler.
+    pub owner: *const Worker,
 }
 
 /// UCX turns on TCP's keep-alives only at the end that connects, so the other never notices a cut

@@ -1,5 +1,6 @@
 //! The places where a worker would use an endpoint or a lane that is gone.
 
+use super::tcp_puts::Requests;
 use super::{DELETE_ENDPOINT, FAIL_LATER, FAIL_REQUEST, LEAVE_KEEPALIVE, REPLAY, UCP, UNMATCH};
 use crate::ucx::status;
 use std::ffi::c_int;
@@ -19,11 +20,15 @@ pub struct Worker {
     owner: AtomicUsize,
     _rest_of_mutex: [u8; 24],
     mode: u32,
-    _between: [u8; 1588],
+    _before: [u8; 1460],
+    /// Those that a peer knows by an id.
+    pub requests: Requests,
+    _after: [u8; 88],
     /// Where the round of keep-alives goes on.
     keepalive: *mut Link,
 }
 
+const _: () = assert!(std::mem::offset_of!(Worker, requests) == 0x5e8);
 const _: () = assert!(std::mem::offset_of!(Worker, keepalive) == 0x668);
 
 /// `ucs_list_link_t`.
@@ -102,7 +107,7 @@ pub unsafe extern "C" fn fail_later(endpoint: *mut Endpoint, lanes: u64, status:
         if (*endpoint).configuration != NO_CONFIGURATION {
             return FAIL_LATER.function::<unsafe extern "C" fn(_, _, _)>()(endpoint, lanes, status);
         }
-        UNMATCH.function::<unsafe extern "C" fn(_)>()(endpoint);
+        UNMATCH.function::<unsafe extern "C" fn(_, _)>()((*endpoint).worker, endpoint);
         DELETE_ENDPOINT.function::<unsafe extern "C" fn(_)>()(endpoint);
     }
 }

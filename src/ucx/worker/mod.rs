@@ -174,7 +174,7 @@ impl Worker {
         let result = unsafe { (api().ucp_worker_get_efd)(raw, &mut worker.descriptor) };
         status::check(result, "cannot get a worker's event descriptor")?;
         // SAFETY: the worker's shutdown ends this, before its mailbox goes.
-        unsafe { repairs::guard(raw, notices::on_broken, worker.mailbox.argument()) };
+        unsafe { repairs::guard(raw, context, notices::on_broken, worker.mailbox.argument()) };
         worker.install_message_handlers()?;
         Ok(worker)
     }

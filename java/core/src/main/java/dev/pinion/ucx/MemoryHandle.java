@@ -76,7 +76,8 @@ public final class MemoryHandle implements AutoCloseable {
   /**
    * Revokes the key, without waiting. Pinion's peers hear of it, and their later puts and gets fail
    * with {@link InvalidAddressException}; the memory is held until their earlier ones have landed.
-   * Any other peer, such as UCXX, must be done with the key first. Closing again does nothing.
+   * Any other peer, such as UCXX, must be done with the key first, or it loses its connection.
+   * Closing again does nothing.
    */
   @Override
   public void close() {

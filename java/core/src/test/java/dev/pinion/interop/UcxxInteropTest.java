@@ -8,7 +8,6 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertInstanceOf;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
@@ -215,7 +214,7 @@ class UcxxInteropTest {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = "get")
+  @ValueSource(strings = {"put", "get"})
   void aClosedKeyEndsTheConnectionAndReachesNoMemory(String operation) throws Exception {
     byte[] content = Bytes.random(1_000_003);
     try (HostMemoryBuffer memory = Bytes.host(content)) {
@@ -227,7 +226,9 @@ class UcxxInteropTest {
       endpoint.amSend(key);
       assertEquals("failed", peer.awaitLine("it "));
       eventually(() -> !endpoint.isAlive());
-      assertInstanceOf(InvalidAddressException.class, endpoint.error().orElseThrow());
+      // A put may come through TCP's own code, which can only reset the connection.
+      assertTrue(
+          operation.equals("put") || endpoint.error().get() instanceof InvalidAddressException);
       assertArrayEquals(content, Bytes.of(memory));
     }
   }

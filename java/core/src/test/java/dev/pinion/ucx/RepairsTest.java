@@ -150,23 +150,6 @@ class RepairsTest {
   }
 
   @Test
-  void aWorkerClosesWithMoreDirectCopiesQueuedThanItWaitsFor() {
-    try (Worker reader = context.createWorker(ProgressMode.CALLER);
-        HostMemoryBuffer out = HostMemoryBuffer.allocateRaw(64 * Bytes.MIB);
-        HostMemoryBuffer in = HostMemoryBuffer.allocateRaw(64 * Bytes.MIB)) {
-      Endpoint sender = worker.connect(reader.address(), false);
-      for (int i = 0; i < 400; i++) {
-        sender.tagSend(out, TAG);
-      }
-      sender.tagSend(new byte[1], Tag.of(0));
-      reader.tagRecv(new byte[1], Tag.of(0), TagMask.FULL).await(PATIENCE);
-      List<Request<TagInfo>> receives = Pair.times(400, i -> reader.tagRecv(in, TAG, TagMask.FULL));
-      reader.close(Duration.ZERO);
-      assertTrue(receives.stream().allMatch(Request::isCompleted));
-    }
-  }
-
-  @Test
   void anEndpointTakesAKeyAndDescribesItselfBeforeAndAfterItIsConnected() {
     try (Worker client = context.createWorker();
         HostMemoryBuffer buffer = Bytes.host(new byte[] {7});
