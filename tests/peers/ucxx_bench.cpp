@@ -49,9 +49,11 @@ struct Connection {
 };
 
 char* buffer(Options const& options, std::size_t size) {
-  if (!options.has("device")) return host_buffer(size);
+  auto side = options.has("port") ? "from" : "into";
+  if (!options.has(side) || options.is(side, "host")) return host_buffer(size);
   void* memory;
-  if (cudaMallocAsync(&memory, size, cudaStreamPerThread) != cudaSuccess || cudaDeviceSynchronize() != cudaSuccess) {
+  auto status = options.is(side, "async") ? cudaMallocAsync(&memory, size, cudaStreamPerThread) : cudaMalloc(&memory, size);
+  if (status != cudaSuccess || cudaDeviceSynchronize() != cudaSuccess) {
     throw std::runtime_error(cudaGetErrorString(cudaGetLastError()));
   }
   return static_cast<char*>(memory);
@@ -167,7 +169,7 @@ class Link : Slots {
 
 int main(int argc, char** argv) {
   Options options(argc, argv);
-  if (options.has("device")) cudaFree(nullptr);
+  if (options.has("into")) cudaFree(nullptr);
   Connection connection(options);
   if (options.is("op", "put") || options.is("op", "get")) one_sided(options, connection);
   exchange(options, [&](std::size_t thread) { return Link(options, thread, connection); });

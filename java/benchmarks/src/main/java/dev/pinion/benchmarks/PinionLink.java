@@ -5,6 +5,8 @@ import dev.pinion.memory.DeviceMemoryBuffer;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
 import dev.pinion.memory.PinnedMemoryPool;
+import dev.pinion.memory.Rmm;
+import dev.pinion.memory.RmmAllocationMode;
 import dev.pinion.ucx.AmMessage;
 import dev.pinion.ucx.Endpoint;
 import dev.pinion.ucx.Request;
@@ -42,7 +44,7 @@ final class PinionLink implements Exchange.Link {
     buffers = new MemoryBuffer[slots];
     requests = new Request<?>[slots];
     futures = new CompletableFuture<?>[slots];
-    MemoryBuffer memory = allocate(options, exchange.span());
+    MemoryBuffer memory = allocate(options, exchange);
     for (int slot = 0; slot < exchange.ack; slot++) {
       kinds[slot] = Kind.valueOf(options.constant("op"));
       tags[slot] = Tag.of(exchange.tag(thread, slot));
@@ -54,11 +56,15 @@ final class PinionLink implements Exchange.Link {
     buffers[exchange.ack] = PinnedMemoryPool.allocate(exchange.length(exchange.ack));
   }
 
-  static MemoryBuffer allocate(Options options, long size) {
-    if (options.has("device")) {
-      return options.is("device", "async")
-          ? DeviceMemoryBuffer.allocate(size)
-          : CudaMemoryBuffer.allocate(size);
+  static MemoryBuffer allocate(Options options, Exchange exchange) {
+    long size = exchange.span();
+    String side = exchange.isServer() ? "into" : "from";
+    if (options.is(side, "async")) {
+      Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, size + Transfers.POOL_SLACK);
+      return DeviceMemoryBuffer.allocate(size);
+    }
+    if (options.is(side, "plain")) {
+      return CudaMemoryBuffer.allocate(size);
     }
     HostMemoryBuffer buffer = PinnedMemoryPool.allocate(size);
     buffer.setMemory(0, size, (byte) 1);

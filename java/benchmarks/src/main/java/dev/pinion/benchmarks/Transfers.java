@@ -3,8 +3,6 @@ package dev.pinion.benchmarks;
 import com.sun.management.OperatingSystemMXBean;
 import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
-import dev.pinion.memory.Rmm;
-import dev.pinion.memory.RmmAllocationMode;
 import dev.pinion.ucx.AmMessage;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.Endpoint;
@@ -20,16 +18,14 @@ import java.util.concurrent.CompletableFuture;
 
 /** Pinion's side of the UCX benchmarks, with default settings. */
 final class Transfers {
-  private static final long POOL_SLACK = 16 << 20;
+  static final long POOL_SLACK = 16 << 20;
 
   private Transfers() {}
 
   static void run(Options options) throws InterruptedException {
     Exchange exchange = new Exchange(options);
     Allocations.startPinnedPool(exchange.span() + POOL_SLACK);
-    if (options.is("device", "async")) {
-      Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, exchange.span() + POOL_SLACK);
-    }
+
     Context context =
         options.has("tls")
             ? Context.builder().config("TLS", options.text("tls")).build()
@@ -66,7 +62,7 @@ final class Transfers {
    */
   private static void oneSided(Options options, Exchange exchange, Endpoint endpoint)
       throws InterruptedException {
-    MemoryBuffer memory = PinionLink.allocate(options, exchange.span());
+    MemoryBuffer memory = PinionLink.allocate(options, exchange);
     if (!exchange.isServer()) {
       Context context = endpoint.worker().context();
       try (MemoryHandle lent =

@@ -108,16 +108,15 @@ final class UcxBenchmarks {
                 "Netty epoll",
                 Contender.java("case=netty " + tcp, MemoryBenchmarks.WARM_HEAP).as(Shape.PAIR),
                 1)));
-    String device = "op=tag mode=caller size=" + 64 * MIB + " window=4 device=";
+    Contender plain = pinion(between("plain", "plain", 64 * MIB)).onGpu();
     all.add(
-        new Benchmark(
-            "device",
-            "64 MiB of async-pool device memory",
-            Unit.bandwidth(64 * MIB),
-            pinion(device + "async").onGpu(),
-            // On UCX's defaults it takes pool memory for the host's, and aborts.
-            new Goal("UCXX", ucxx(device + "async").env("UCX_MEMTYPE_CACHE", "n").onGpu(), 100),
-            new Goal("Pinion, plain device memory", pinion(device + "plain").onGpu(), 0.6)));
+        device(
+            "async", "async", 64 * MIB, 100, new Goal("Pinion, plain device memory", plain, 0.6)));
+    all.add(device("async", "async", 300 * KIB, 0));
+    all.add(device("plain", "plain", 300 * KIB, 0));
+    for (String pair : List.of("plain async", "async plain", "host async", "async host")) {
+      all.add(device(pair.split(" ")[0], pair.split(" ")[1], 5 * MIB + 8, 0));
+    }
     all.add(
         new Benchmark(
             "idle",
@@ -162,15 +161,41 @@ final class UcxBenchmarks {
   }
 
   private static Benchmark bandwidth(String mode, long size) {
-    long window = Math.max(1, Math.min(64, 256 * MIB / size));
+    long window = window(size);
     String arguments = "op=tag size=" + size + " window=" + window;
-    String amount = size < MIB ? size / KIB + "k" : size / MIB + "m";
     return new Benchmark(
-        "bandwidth-" + mode + "-" + amount,
+        "bandwidth-" + mode + "-" + amount(size),
         "windows of " + window + " distinct buffers",
         Unit.bandwidth(size),
         pinion("mode=" + mode + " " + arguments).onCores(mode.equals("polling") ? 4 : 1),
         new Goal("raw UCX", raw(arguments), 0.9));
+  }
+
+  private static String between(String from, String into, long size) {
+    return "op=tag mode=caller size=%d window=%d from=%s into=%s"
+        .formatted(size, window(size), from, into);
+  }
+
+  /** Memory is "host", "plain" from the driver, or "async" from a CUDA pool. */
+  private static Benchmark device(
+      String from, String into, long size, double target, Goal... more) {
+    String arguments = between(from, into, size);
+    // On UCX's defaults it takes pool memory for the host's, and aborts.
+    Contender peer = ucxx(arguments).env("UCX_MEMTYPE_CACHE", "n").onGpu();
+    return new Benchmark(
+        "device-" + from + "-" + into + "-" + amount(size),
+        "from " + from + " into " + into + " memory, in windows of " + window(size),
+        Unit.bandwidth(size),
+        pinion(arguments).onGpu(),
+        Stream.concat(Stream.of(new Goal("UCXX", peer, target)), Stream.of(more)).toList());
+  }
+
+  private static long window(long size) {
+    return Math.max(1, Math.min(64, 256 * MIB / size));
+  }
+
+  private static String amount(long size) {
+    return size < MIB ? size / KIB + "k" : size / MIB + "m";
   }
 
   private static Contender pinion(String arguments) {
