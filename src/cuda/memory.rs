@@ -84,6 +84,8 @@ pub struct Known {
     pub kernel_visible: bool,
     /// The handle of the pool that it came from, or 0.
     pub pool: usize,
+    /// Whether another process can map it through CUDA's own handles.
+    pub mappable: bool,
 }
 
 /// Looks an address up in the current context; `None` for pageable or unmapped memory.
@@ -95,26 +97,28 @@ pub fn identify(address: usize) -> Result<Option<Known>> {
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
     ]
     .map(|attribute| attribute as i32);
-    let mut values = [0usize; 5];
+    let mut values = [0usize; 6];
     let places = values
         .each_mut()
         .map(|value| (&raw mut *value).cast::<c_void>());
     // SAFETY: each attribute is at most 8 bytes, and the driver only looks the address up.
     unsafe {
         call!(cuPointerGetAttributes(
-            5,
+            6,
             attributes.as_ptr(),
             places.as_ptr(),
             address
         ))
     }?;
-    let [kind, device_address, start, size, pool] = values;
+    let [kind, device_address, start, size, pool, mappable] = values;
     Ok((kind != 0).then(|| Known {
         range: start..start + size,
         on_device: kind != CUmemorytype::CU_MEMORYTYPE_HOST as usize,
         kernel_visible: device_address == address,
         pool,
+        mappable: mappable != 0,
     }))
 }

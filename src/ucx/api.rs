@@ -97,6 +97,7 @@ entry_points! {
         fn ucp_put_nbx(ucp_ep_h, usize, usize, u64, ucp_rkey_h, *const RequestParam) -> Pointer;
         fn ucp_get_nbx(ucp_ep_h, usize, usize, u64, ucp_rkey_h, *const RequestParam) -> Pointer;
         fn ucp_request_cancel(ucp_worker_h, *mut c_void);
+        fn ucp_request_check_status(*mut c_void) -> Status;
         fn ucp_request_free(*mut c_void);
     }
 }

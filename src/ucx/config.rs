@@ -1,7 +1,7 @@
 //! UCX's settings: Pinion's defaults, under whatever the user has set.
 
 use super::api::{api, printed};
-use super::library::has_rdma_devices;
+use super::library::{Source, has_rdma_devices};
 use super::text::{assignment, keys_in, normalize};
 use super::{Library, status};
 use crate::{Error, Result, cuda};
@@ -51,10 +51,23 @@ const WITHOUT_RDMA_DEFAULTS: &[Preset] = &[("PREFER_OFFLOAD", "n", 16, &[])];
 const CUDA_DEFAULTS: &[Preset] = &[
     ("RNDV_PIPELINE_ERROR_HANDLING", "y", 19, &[]),
     ("RNDV_FRAG_MEM_TYPES", "cuda", 19, &[]),
-    ("RNDV_FRAG_SIZE", "host:512K,cuda:32M", 19, &[]),
-    ("RNDV_FRAG_ALLOC_COUNT", "host:128,cuda:4", 19, &[]),
     ("CUDA_COPY_ASYNC_MEM_TYPE", "cuda", 19, &[]),
 ];
+
+/// To learn whether an RDMA device could use it, UCX exports each device buffer that it is given, two
+/// or three times. That takes ten times as long as the rest of a short message.
+const CUDA_WITHOUT_RDMA_DEFAULTS: &[Preset] = &[("CUDA_COPY_DMABUF", "n", 19, &[])];
+
+/// Large fragments are faster, but unless UCX is repaired, the shortest message takes a whole one.
+const LARGE_FRAGMENTS: &[Preset] = &[
+    ("RNDV_FRAG_SIZE", "host:512K,cuda:128M", 19, &[]),
+    ("RNDV_FRAG_ALLOC_COUNT", "host:128,cuda:1", 19, &[]),
+];
+const SMALL_FRAGMENTS: &[Preset] = &[("RNDV_FRAG_ALLOC_COUNT", "host:128,cuda:32", 19, &[])];
+
+/// The jar's UCX does not hear when device memory is freed. Its cache would give a peer the key to
+/// an earlier buffer at the same address, and the message would go there.
+const BUNDLED_DEFAULTS: &[Preset] = &[("RCACHE_ENABLE", "n", 22, &[])];
 
 /// A `ucp_config_t`, and what has been set in it.
 pub(super) struct Config {
@@ -84,18 +97,18 @@ impl Config {
         let outside = outside_keys(library);
         let is_set = |key: &str| given.contains_key(key) || outside.iter().any(|set| set == key);
 
-        let cuda_defaults = if cuda::available().is_ok() {
-            CUDA_DEFAULTS
-        } else {
-            &[]
-        };
-        let without_rdma = if has_rdma_devices() {
-            &[]
-        } else {
-            WITHOUT_RDMA_DEFAULTS
-        };
-        for (key, value, since, others) in DEFAULTS.iter().chain(cuda_defaults).chain(without_rdma)
-        {
+        let (has_gpu, has_rdma) = (cuda::available().is_ok(), has_rdma_devices());
+        let presets = [
+            (true, DEFAULTS),
+            (has_gpu, CUDA_DEFAULTS),
+            (has_gpu && library.repaired, LARGE_FRAGMENTS),
+            (has_gpu && !library.repaired, SMALL_FRAGMENTS),
+            (!has_rdma, WITHOUT_RDMA_DEFAULTS),
+            (has_gpu && !has_rdma, CUDA_WITHOUT_RDMA_DEFAULTS),
+            (library.source == Source::Bundled, BUNDLED_DEFAULTS),
+        ];
+        let applicable = presets.into_iter().filter(|(applies, _)| *applies);
+        for (key, value, since, others) in applicable.flat_map(|(_, presets)| presets) {
             if library.is_at_least(*since)
                 && !is_set(key)
                 && !others.iter().any(|other| is_set(other))

@@ -141,6 +141,15 @@ impl Context {
         length: usize,
         device: bool,
     ) -> Result<ucp_mem_h> {
+        self.map_as(address, length, self.memory_type(device)?)
+    }
+
+    pub(super) fn map_as(
+        &self,
+        address: Option<usize>,
+        length: usize,
+        memory_type: ucs_memory_type,
+    ) -> Result<ucp_mem_h> {
         let params = ucp_mem_map_params_t {
             field_mask: fields!(ucp_mem_map_params_field: UCP_MEM_MAP_PARAM_FIELD_ADDRESS
                 | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE),
@@ -152,7 +161,7 @@ impl Context {
                 UCP_MEM_MAP_ALLOCATE as _
             },
             prot: 0,
-            memory_type: self.memory_type(device)?,
+            memory_type,
         };
         let mut handle = std::ptr::null_mut();
         // SAFETY: the pointers are to live locals; registering touches no contents.

@@ -3,7 +3,7 @@
 use super::api::{API, Api, api};
 use super::{log, repairs, status};
 use crate::transport::loading;
-use crate::{Error, Result, cuda};
+use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::ffi::CString;
 use std::path::Path;
@@ -29,6 +29,8 @@ pub struct Library {
     pub version: (u32, u32, u32),
     pub path: String,
     pub source: Source,
+    /// Whether it is the build that `repairs` knows.
+    pub repaired: bool,
 }
 
 impl Library {
@@ -80,10 +82,9 @@ impl Library {
             // The cache misses memory from CUDA's pools, and takes it for the host's.
             variables.push(("UCX_MEMTYPE_CACHE", "n"));
         }
-        let registers_memory = source != Source::Bundled || cuda::available().is_ok();
-        if !registers_memory && std::env::var_os("UCX_MEM_EVENTS").is_none() {
-            // The events serve only the cache of registrations. To get them, UCX patches eight
-            // functions of the C library, and in a process with threads waits 50 ms at each.
+        if source == Source::Bundled && std::env::var_os("UCX_MEM_EVENTS").is_none() {
+            // The events serve only the cache of registrations, which is off. To get them, UCX
+            // patches eight functions of the C library, and with threads waits 50 ms at each.
             variables.push(("UCX_MEM_EVENTS", "n"));
         }
         let open = |path: &Path| {
@@ -145,6 +146,7 @@ impl Library {
             version,
             path,
             source,
+            repaired,
         }))
     }
 

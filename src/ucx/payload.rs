@@ -7,6 +7,8 @@ pub struct Payload {
     pub(super) address: usize,
     pub(super) length: usize,
     pub(super) device: bool,
+    /// Whether a peer may have been told how to map it.
+    pub(super) exposed: bool,
     hold: Hold,
 }
 
@@ -22,6 +24,7 @@ impl Payload {
         address: 0,
         length: 0,
         device: false,
+        exposed: false,
         hold: Hold::Nothing,
     };
 
@@ -33,6 +36,7 @@ impl Payload {
             address: span.address(),
             length,
             device: span.is_device(),
+            exposed: false,
             hold: Hold::Span(span),
         }
     }
@@ -49,6 +53,7 @@ impl Payload {
             address: bytes.as_mut_ptr() as usize,
             length: bytes.len(),
             device: false,
+            exposed: false,
             hold: Hold::Bytes(bytes),
         }
     }
@@ -64,6 +69,7 @@ impl Payload {
             address,
             length,
             device: false,
+            exposed: false,
             hold: Hold::Other(Box::new(owner)),
         }
     }
@@ -81,6 +87,12 @@ impl Payload {
     pub(super) fn give_up(&mut self) {
         let region = self.span().and_then(Span::region).cloned();
         self.hold = Hold::Other(Box::new(region));
+    }
+
+    /// Has `extra` dropped just before the memory is let go of. The payload has no span afterwards.
+    pub(super) fn attach(&mut self, extra: impl Send + Sync + 'static) {
+        let hold = std::mem::replace(&mut self.hold, Hold::Nothing);
+        self.hold = Hold::Other(Box::new((extra, hold)));
     }
 
     #[inline]

@@ -6,6 +6,7 @@
 //! `RepairsTest`, `SuddenCloseTest` and the soak tests show which.
 
 mod copies;
+mod fragments;
 mod listener;
 mod queue;
 mod rma;
@@ -13,6 +14,7 @@ mod tcp;
 mod tcp_puts;
 mod worker;
 
+pub use fragments::Fragments;
 pub use listener::destroy_listener;
 pub use rma::{guard, unguard};
 pub use worker::{Grace, may_be_destroyed};
@@ -146,7 +148,12 @@ pub unsafe fn apply(library: &libloading::Library) -> bool {
     let reader = tcp_puts::read_connection as *const ();
     let readers = [0x39be8, 0x39c18, 0x39c30, 0x39c48];
     let readers = readers.map(|at| (uct + at, uct + READ_CONNECTION.1, reader));
-    let replacements = [replacements.as_slice(), &readers].concat();
+    let replacements = [
+        replacements.as_slice(),
+        &readers,
+        &fragments::replacements(ucp),
+    ]
+    .concat();
     // SAFETY: the page has constants alone, which stay readable.
     let protect = |rights| unsafe { libc::mprotect((uct + 0x39000) as _, 0x1000, rights) == 0 };
     // SAFETY: libraries with that much code in the same places have aligned data at these.

@@ -9,7 +9,7 @@ use super::{Id, Worker, endpoint, event};
 use crate::Error;
 use crate::transport::{Event, Key};
 use crate::ucx::api::{RequestParam, Zeroed};
-use crate::ucx::repairs::{self, Grace};
+use crate::ucx::repairs::{self, Fragments, Grace};
 use crate::ucx::status::{self, Posted, Status};
 use crate::ucx::wire::{self, control::Control};
 use crate::ucx::{Payload, log};
@@ -60,6 +60,8 @@ pub struct Closing {
     pub inquiry: Inquiry,
     /// How many operations are in the table only because UCX has not let go.
     pub abandoned: usize,
+    /// Device memory that a peer may still have mapped for a message that has failed.
+    pub exposed: Vec<Payload>,
 }
 
 impl Closing {
@@ -414,10 +416,11 @@ impl Worker {
         }
         let raw = std::mem::take(&mut self.raw);
         repairs::unguard(raw);
+        let fragments = Fragments::close(raw);
         // SAFETY: the worker is alive, and every method checks for this before it uses it.
         log::expecting_leftovers(|| unsafe { (self.api.ucp_worker_destroy)(raw) });
         self.features = 0;
-        drop(payloads);
+        drop((payloads, fragments));
 
         self.drop_groups();
         self.endpoints.clear();

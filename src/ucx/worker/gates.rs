@@ -5,6 +5,7 @@ use super::notices::Notice;
 use super::operation::{Job, Operation};
 use super::rma::Standing;
 use super::{Id, Worker};
+use crate::Result;
 use crate::cuda::Event;
 use crate::transport::Key;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -68,13 +69,19 @@ impl Gates {
     }
 }
 
+/// Waiting for an event that is done returns at once. Unlike the query, it tells compute-sanitizer
+/// that UCX's streams come after the buffer's.
+fn has_passed(event: &Event) -> Result<bool> {
+    Ok(event.is_done()? && event.synchronize().map(|()| true)?)
+}
+
 impl Worker {
     /// Posts whatever has become ready, and returns whether anything had.
     pub(super) fn open_gates(&mut self) -> bool {
         let mut opened = false;
         for lane in self.gates.0.keys().copied().collect::<Vec<_>>() {
             while let Some((key, ready)) = self.gates.0.get(&lane).and_then(VecDeque::front) {
-                let (key, ready) = (*key, ready.as_ref().map_or(Ok(true), Event::is_done));
+                let (key, ready) = (*key, ready.as_ref().map_or(Ok(true), has_passed));
                 let standing = self
                     .table
                     .get(key)

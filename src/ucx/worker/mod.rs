@@ -7,6 +7,7 @@ mod am;
 mod backlog;
 mod closing;
 mod control;
+mod device;
 mod endpoint;
 mod frames;
 mod gates;
@@ -175,6 +176,7 @@ impl Worker {
         status::check(result, "cannot get a worker's event descriptor")?;
         // SAFETY: the worker's shutdown ends this, before its mailbox goes.
         unsafe { repairs::guard(raw, context, notices::on_broken, worker.mailbox.argument()) };
+        repairs::Fragments::open(raw);
         worker.install_message_handlers()?;
         Ok(worker)
     }

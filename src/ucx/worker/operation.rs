@@ -169,6 +169,7 @@ impl Worker {
             self.finish(key, Ok([length, tag]));
         } else {
             let error = self.explain(key, status, length);
+            let error = self.keep_if_exposed(key, status, error);
             self.fail(key, error);
         }
     }
@@ -304,7 +305,12 @@ impl Worker {
             Job::TagTake(_) => false,
             Job::TagRecv { .. } if !request.is_null() => {
                 // SAFETY: the request is not freed while it is in the table.
-                unsafe { (self.api.ucp_request_cancel)(self.raw, request) };
+                let status = unsafe {
+                    (self.api.ucp_request_cancel)(self.raw, request);
+                    (self.api.ucp_request_check_status)(request)
+                };
+                // One that could be cancelled had no message, and so no peer knows its buffer.
+                operation.payload.exposed &= status == status::IN_PROGRESS;
                 false
             }
             Job::TagRecv { tag, mask } => {

@@ -4,7 +4,7 @@ use super::backlog::Wanted;
 use super::notices::{self, Notice, callback};
 use super::operation::{Job, Operation};
 use super::rma::Standing;
-use super::{Id, Worker, am, bind_cuda};
+use super::{Id, Worker, am, device};
 use crate::transport::{self, Key};
 use crate::ucx::api::{Api, FIELD_MEMH, RequestParam, Zeroed};
 use crate::ucx::status::{self, Posted};
@@ -12,7 +12,7 @@ use crate::ucx::{Payload, wire};
 use crate::{Error, Result};
 use std::mem::ManuallyDrop;
 use ucx1_sys::ucp_op_attr_t::*;
-use ucx1_sys::{ucp_ep_h, ucp_send_am_flags, ucp_worker_h, ucs_memory_type};
+use ucx1_sys::{ucp_ep_h, ucp_send_am_flags, ucp_worker_h};
 
 /// From this size on, UCX may send without a copy, and then needs the memory registered.
 const ZERO_COPY_BYTES: usize = 4096;
@@ -202,13 +202,7 @@ impl Worker {
             self.closing.inquiry.schedule();
         }
         if payload.device && payload.length != 0 {
-            bind_cuda();
-            param.base.memory_type = ucs_memory_type::UCS_MEMORY_TYPE_CUDA;
-            // This also turns off the short cut in which UCX would read the memory with the CPU.
-            param.base.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL as u32;
-            // With that flag and no data type, a stream send would quietly send nothing.
-            param.base.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE as u32;
-            param.base.datatype = ucx1_sys::ucp_dt_make_contig(1);
+            device::describe(&self.context, job, payload, &mut param)?;
         } else if let Some(span) = payload.span().filter(|span| span.len() >= ZERO_COPY_BYTES) {
             param.memh = self.context.registration(span);
             param.base.op_attr_mask |= if param.memh.is_null() { 0 } else { FIELD_MEMH };

@@ -10,6 +10,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.PinnedMemoryPool;
 import dev.pinion.memory.PinnedPool;
+import dev.pinion.memory.Rmm;
 import dev.pinion.soak.UcxPeer.Link;
 import dev.pinion.soak.UcxPeer.Mode;
 import dev.pinion.soak.UcxPeer.Transport;
@@ -17,9 +18,11 @@ import dev.pinion.soak.UcxTraffic.Kind;
 import dev.pinion.soak.UcxTraffic.Plan;
 import dev.pinion.testing.Checks;
 import dev.pinion.testing.Child;
+import dev.pinion.testing.RequiresGpu;
 import dev.pinion.testing.Soak;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.Endpoint;
+import dev.pinion.ucx.Memory;
 import dev.pinion.ucx.Request;
 import dev.pinion.ucx.TimedOutException;
 import dev.pinion.ucx.UcxException;
@@ -40,8 +43,19 @@ class UcxKillTest {
 
   @Test
   void workersOutliveTheirPeers() throws Exception {
+    survive(Soak.size(2, 44), false);
+  }
+
+  @Test
+  @RequiresGpu
+  void theyDoSoWithDeviceMemoryOnEitherSide() throws Exception {
+    survive(Soak.size(2, 24), true);
+  }
+
+  private static void survive(long kills, boolean onDevice) throws Exception {
     String output =
-        Child.jvm(Survivor.class, "" + Soak.seed(), "" + Soak.size(2, 44), "" + Soak.size(0, 2))
+        Child.jvm(Survivor.class, "" + Soak.seed(), "" + kills, "" + Soak.size(0, 2))
+            .options("-Ddevice=" + onDevice)
             .deadline(Duration.ofMinutes(Soak.size(2, 12)))
             .run()
             .assertSuccess();
@@ -54,6 +68,8 @@ class UcxKillTest {
     private static final AtomicLong SUCCEEDED = new AtomicLong();
     private static final AtomicLong FAILED = new AtomicLong();
     private static final AtomicLong SLOWEST = new AtomicLong();
+
+    private static final boolean ON_DEVICE = Boolean.getBoolean("device");
 
     private final Transport transport;
     private final Random random;
@@ -86,8 +102,11 @@ class UcxKillTest {
       // Received messages come from this pool.
       PinnedMemoryPool.initialize(128 << 20, 0, true);
       AtomicInteger next = new AtomicInteger();
+      if (ON_DEVICE) {
+        Memory.POOL.allocate(1).close();
+      }
       Checks.inParallel(
-          2,
+          Math.max(2, Runtime.getRuntime().availableProcessors() / 2),
           thread -> {
             for (int i = next.getAndIncrement(); i < STATIONS; i = next.getAndIncrement()) {
               try (Survivor survivor = new Survivor(i, Long.parseLong(args[0]))) {
@@ -102,6 +121,7 @@ class UcxKillTest {
             }
           });
       eventually(() -> PinnedMemoryPool.getStatistics().usedBytes() == 0);
+      eventually(() -> Rmm.getTotalBytesAllocated() == 0);
       System.out.printf(
           "UCX kills: %d peers killed and %d stopped; %d requests succeeded and %d failed;"
               + " the slowest recovery took %d ms%n",
@@ -120,22 +140,26 @@ class UcxKillTest {
       Plan plan = new Plan(Kind.values()[turn % Kind.values().length], size, random.nextLong());
       boolean early = !stop && random.nextInt(6) == 0;
       long delay = random.nextInt(early ? 30_000_000 : 10_000_000);
+      Memory ours = drawMemory();
+      Memory theirs = drawMemory();
       String round =
-          "%s %s: %s a %s peer, %s, %s, %d us after its %s"
+          "%s %s %s: %s a %s %s peer, %s, %s, %d us after its %s"
               .formatted(
                   transport,
                   worker.progressMode(),
+                  ours,
                   stop ? "stop" : "kill",
                   mode,
+                  theirs,
                   link,
                   plan,
                   delay / 1000,
                   early ? "start" : "first transfers");
       System.out.println(round);
-      try (UcxPeer peer = new UcxPeer(worker, transport, mode, link, plan)) {
+      try (UcxPeer peer = new UcxPeer(worker, transport, mode, link, plan, theirs)) {
         Endpoint endpoint = connect(peer, early && link != Link.ACCEPTED && random.nextBoolean());
         if (endpoint != null) {
-          try (UcxTraffic traffic = new UcxTraffic(endpoint, plan, pool)) {
+          try (UcxTraffic traffic = new UcxTraffic(endpoint, plan, pool, ours)) {
             driveUntil(worker, () -> early || traffic.succeeded() > 16);
             long due = System.nanoTime() + delay;
             CompletableFuture<Long> lost = Checks.async(() -> end(peer, due, stop));
@@ -154,6 +178,10 @@ class UcxKillTest {
       } catch (Exception | AssertionError e) {
         throw new AssertionError(round, e);
       }
+    }
+
+    private Memory drawMemory() {
+      return ON_DEVICE ? Memory.values()[random.nextInt(Memory.values().length)] : Memory.HOST;
     }
 
     /** Returns null if the peer, killed first, cannot be connected to. */

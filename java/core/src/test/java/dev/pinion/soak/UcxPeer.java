@@ -7,6 +7,7 @@ import dev.pinion.testing.Child;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.Endpoint;
 import dev.pinion.ucx.Listener;
+import dev.pinion.ucx.Memory;
 import dev.pinion.ucx.ProgressMode;
 import dev.pinion.ucx.Remote;
 import dev.pinion.ucx.Worker;
@@ -52,14 +53,15 @@ final class UcxPeer implements AutoCloseable {
   private final String whereabouts;
 
   /** Returns once the peer is about to connect, or to be connected to. */
-  UcxPeer(Worker worker, Transport transport, Mode mode, Link link, UcxTraffic.Plan plan)
+  UcxPeer(
+      Worker worker, Transport transport, Mode mode, Link link, UcxTraffic.Plan plan, Memory memory)
       throws InterruptedException {
     this.worker = worker;
     this.link = link;
     listener = worker.listen(loopback(0), request -> accepted.complete(request.accept()));
     String here = link == Link.ADDRESS ? Remote.hex(worker) : "" + listener.address().getPort();
     child =
-        Child.jvm(UcxPeer.class, "" + transport, "" + mode, "" + link, "" + plan, here)
+        Child.jvm(UcxPeer.class, "" + transport, "" + mode, "" + link, "" + plan, here, "" + memory)
             .options("-XX:TieredStopAtLevel=1", "-Xmx64m")
             .start();
     whereabouts = child.awaitLine("at ");
@@ -92,6 +94,8 @@ final class UcxPeer implements AutoCloseable {
     Link link = Link.valueOf(args[2]);
     UcxTraffic.Plan plan = UcxTraffic.Plan.parse(args[3]);
     PinnedPool pool = PinnedPool.builder(8L * plan.size() + (1 << 20)).withoutGpu().build();
+    Memory memory = Memory.valueOf(args[5]);
+    memory.allocate(1).close();
     CompletableFuture<Endpoint> endpoint = new CompletableFuture<>();
     if (link == Link.DIALED) {
       Listener listener = worker.listen(loopback(0), client -> endpoint.complete(client.accept()));
@@ -101,7 +105,7 @@ final class UcxPeer implements AutoCloseable {
       System.out.println("at " + Remote.hex(worker));
       endpoint.complete(connect(worker, link, args[4]));
     }
-    new UcxTraffic(endpoint.join(), plan, pool).awaitEnd();
+    new UcxTraffic(endpoint.join(), plan, pool, memory).awaitEnd();
     System.out.println("ended");
     // The pipe closes if the parent dies.
     System.in.read();

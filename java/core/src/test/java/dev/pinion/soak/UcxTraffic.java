@@ -14,6 +14,7 @@ import dev.pinion.ucx.AmMessage;
 import dev.pinion.ucx.AmOptions;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.Endpoint;
+import dev.pinion.ucx.Memory;
 import dev.pinion.ucx.MemoryHandle;
 import dev.pinion.ucx.ProgressMode;
 import dev.pinion.ucx.RemoteKey;
@@ -79,10 +80,12 @@ final class UcxTraffic implements AutoCloseable {
   private final Worker worker;
   private final Plan plan;
   private final PinnedPool pool;
+  private final Memory memory;
   private final Tag tag;
   private final AmCallbackId callback;
-  private final ByteBuffer expected;
-  private final HostMemoryBuffer out;
+  private final byte[] expected;
+  private final byte[] blank;
+  private final MemoryBuffer out;
   private final Queue<Runnable> tidying = new ConcurrentLinkedQueue<>();
   private final Queue<Throwable> faults = new ConcurrentLinkedQueue<>();
   private final AtomicInteger pending = new AtomicInteger();
@@ -92,14 +95,21 @@ final class UcxTraffic implements AutoCloseable {
   private final Request<?>[] unbound = new Request<?>[WINDOW];
 
   UcxTraffic(Endpoint endpoint, Plan plan, PinnedPool pool) {
+    this(endpoint, plan, pool, Memory.HOST);
+  }
+
+  /** Host memory comes from the pool. */
+  UcxTraffic(Endpoint endpoint, Plan plan, PinnedPool pool, Memory memory) {
+    this.memory = memory;
     this.endpoint = endpoint;
     this.plan = plan;
     this.pool = pool;
     worker = endpoint.worker();
     tag = Tag.of(plan.id);
     callback = AmCallbackId.of("soak", plan.id);
-    expected = ByteBuffer.wrap(Bytes.random(plan.size, plan.id));
-    out = filled(buffer());
+    expected = Bytes.random(plan.size, plan.id);
+    blank = new byte[plan.size];
+    out = Memory.fill(buffer(), expected);
     switch (plan.kind) {
       case PUT, GET -> exchangeKeys();
       case CALLBACK -> {
@@ -142,14 +152,10 @@ final class UcxTraffic implements AutoCloseable {
     return failed.get();
   }
 
-  private HostMemoryBuffer buffer() {
-    HostMemoryBuffer buffer = pool.tryAllocate(plan.size);
+  private MemoryBuffer buffer() {
+    MemoryBuffer buffer =
+        memory == Memory.HOST ? pool.tryAllocate(plan.size) : memory.allocate(plan.size);
     tidying.add(buffer::close);
-    return buffer;
-  }
-
-  private HostMemoryBuffer filled(HostMemoryBuffer buffer) {
-    buffer.setBytes(0, expected.array(), 0, plan.size);
     return buffer;
   }
 
@@ -158,7 +164,7 @@ final class UcxTraffic implements AutoCloseable {
     MemoryHandle exposed =
         plan.id % 2 == 0 ? context.register(buffer()) : context.allocate(plan.size);
     tidying.add(exposed::close);
-    filled((HostMemoryBuffer) exposed.buffer());
+    Memory.fill(exposed.buffer(), expected);
     submit(() -> endpoint.amSend(exposed.remoteKey().toBytes()), sent -> {});
     submit(
         endpoint::amRecv,
@@ -183,7 +189,7 @@ final class UcxTraffic implements AutoCloseable {
       repeat(() -> endpoint.memPut(out, key, 0), sent -> {});
       repeat(endpoint::flush, flushed -> {});
     } else {
-      HostMemoryBuffer in = buffer();
+      MemoryBuffer in = buffer();
       repeat(() -> endpoint.memGet(in, key, 0), got -> check(in));
     }
   }
@@ -198,7 +204,7 @@ final class UcxTraffic implements AutoCloseable {
           default -> () -> endpoint.tagSend(out, tag);
         },
         sent -> {});
-    HostMemoryBuffer in = buffer();
+    MemoryBuffer in = buffer();
     switch (plan.kind) {
       case TAG -> repeat(() -> endpoint.tagRecv(in, tag), info -> check(in));
       case WORKER_TAG ->
@@ -223,9 +229,12 @@ final class UcxTraffic implements AutoCloseable {
   }
 
   private void check(MemoryBuffer arrived) {
-    HostMemoryBuffer buffer = (HostMemoryBuffer) arrived;
-    assertEquals(-1, buffer.asByteBuffer().mismatch(expected), "the first wrong byte");
-    buffer.setMemory(0, plan.size, (byte) 0);
+    ByteBuffer bytes =
+        arrived instanceof HostMemoryBuffer host
+            ? host.asByteBuffer()
+            : ByteBuffer.wrap(Bytes.of(arrived));
+    assertEquals(-1, bytes.mismatch(ByteBuffer.wrap(expected)), "the first wrong byte");
+    Memory.fill(arrived, blank);
   }
 
   private <T> void repeat(Supplier<? extends Request<? extends T>> transfer, Consumer<T> check) {

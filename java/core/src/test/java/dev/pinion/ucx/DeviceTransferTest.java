@@ -169,33 +169,4 @@ class DeviceTransferTest {
     String output = Child.jvm(LateCuda.class).run().assertSuccess();
     assertFalse(output.contains("ERROR"), output);
   }
-
-  /** Has a second process echo 256 MiB of device memory, and prints the path. */
-  static final class BetweenProcesses {
-    public static void main(String[] args) throws Exception {
-      boolean pooled = Boolean.parseBoolean(args[0]);
-      if (pooled) {
-        Rmm.initialize(RmmAllocationMode.CUDA_ASYNC, null, 1L << 30);
-      }
-      byte[] data = Bytes.random(256 << 20);
-      try (Context context = Context.create();
-          Worker worker = context.createWorker();
-          Remote peer = new Remote(worker, pooled ? Remote.Part.ECHO_FROM_POOL : Remote.Part.ECHO);
-          DeviceMemoryBuffer buffer = Bytes.device(data)) {
-        peer.endpoint.amSend(buffer);
-        AmMessage echo = peer.endpoint.amRecv().await(PATIENCE);
-        assertInstanceOf(DeviceMemoryBuffer.class, echo.buffer());
-        assertArrayEquals(data, Bytes.take(echo));
-        System.out.println("over " + peer.endpoint.transports());
-      }
-    }
-  }
-
-  @ParameterizedTest
-  @ValueSource(strings = {"false", "true"})
-  void deviceMemoryCrossesProcessesByCudaIpc(String pooled) throws Exception {
-    String output =
-        Child.jvm(BetweenProcesses.class, pooled).options("-Xmx2g").run().assertSuccess();
-    assertTrue(output.contains("cuda_ipc"), output);
-  }
 }

@@ -8,11 +8,14 @@ import dev.pinion.memory.HostMemoryBuffer;
 import dev.pinion.memory.MemoryBuffer;
 import dev.pinion.memory.Rmm;
 import dev.pinion.memory.RmmAllocationMode;
+import dev.pinion.testing.Bytes;
 import dev.pinion.testing.Child;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
 import java.util.HexFormat;
+import java.util.List;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
@@ -34,6 +37,8 @@ public final class Remote implements AutoCloseable {
     ECHO,
     /** Sends back the first active message, with its device memory from a CUDA pool. */
     ECHO_FROM_POOL,
+    /** Sends back batches of tagged messages, from the {@link Memory} that a property names. */
+    MIRROR,
     /** Keeps sending and receiving large messages. */
     CHURN,
     /** Starts large sends of each kind, and stops driving them. */
@@ -96,6 +101,7 @@ public final class Remote implements AutoCloseable {
     System.out.println("connected");
     switch (part) {
       case ECHO, ECHO_FROM_POOL -> echo(endpoint, part);
+      case MIRROR -> mirror(endpoint, Memory.valueOf(System.getProperty("memory")));
       case CHURN -> churn(endpoint);
       case STALL -> stall(endpoint);
       case FLOOD -> flood(endpoint);
@@ -112,6 +118,25 @@ public final class Remote implements AutoCloseable {
         throw new AssertionError("arrived in " + message.buffer());
       }
       endpoint.amSend(message.buffer()).await();
+    }
+  }
+
+  /** An active message gives each batch's count and size. */
+  private static void mirror(Endpoint endpoint, Memory memory) {
+    while (true) {
+      String[] batch = new String(Bytes.take(endpoint.amRecv().await())).split(" ");
+      long size = Long.parseLong(batch[1]);
+      try (MemoryBuffer buffer = memory.allocate(Long.parseLong(batch[0]) * size)) {
+        List<Request<?>> requests = new ArrayList<>();
+        for (long offset = 0; offset < buffer.getLength(); offset += size) {
+          requests.add(endpoint.tagRecv(buffer, offset, size, TAG));
+        }
+        Request.awaitAll(requests);
+        for (long offset = 0; offset < buffer.getLength(); offset += size) {
+          requests.add(endpoint.tagSend(buffer, offset, size, TAG));
+        }
+        Request.awaitAll(requests);
+      }
     }
   }
 
