@@ -26,7 +26,7 @@ pub use span::Span;
 pub fn tidy() {
     crate::cuda::holds::release_finished();
     device::tidy();
-    slow::run_pending();
+    slow::run_forgotten();
     host::pageable::tidy();
     threads::tidy();
 }

@@ -6,12 +6,13 @@
 use super::{Place, UCP};
 use crate::memory::block::{Block, UNIT};
 use crate::memory::heap::Heap;
-use crate::ucx::status::{self, Status};
+use crate::ucx::status::Status;
 use parking_lot::Mutex;
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::mem::offset_of;
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 use ucx1_sys::{ucp_worker_h, ucs_memory_type};
 
@@ -23,8 +24,11 @@ const OFFER_RECEIVE: Place = Place(&UCP, 0x8fad0);
 const ABORT_RECEIVE: Place = Place(&UCP, 0x920f0);
 
 const HOST: u8 = ucs_memory_type::UCS_MEMORY_TYPE_HOST as u8;
-/// How long the copy of a peer that has hung up may run on.
-const LAST_COPY: Duration = Duration::from_secs(1);
+
+/// How long the copy of a peer that has hung up may run on: a wait for the GPU, and then 4 GB/s.
+pub fn last_copy(bytes: usize) -> Duration {
+    Duration::from_millis(200) + Duration::from_nanos(bytes as u64 / 4)
+}
 
 pub(super) fn replacements(ucp: usize) -> [(usize, usize, *const ()); 6] {
     [
@@ -120,7 +124,10 @@ pub struct Fragments {
     stocks: BTreeMap<Kind, Stock>,
     /// All that have not been reused, by address.
     pieces: BTreeMap<usize, *mut Piece>,
-    cooling: VecDeque<(Instant, *mut Piece)>,
+    /// Those that a peer may be writing, until the time given.
+    cooling: Vec<(Instant, *mut Piece)>,
+    /// Has a second holder while the worker is cutting off a live peer.
+    forcing: Weak<()>,
 }
 
 // SAFETY: it owns what it points to, and UCX touches that only on the thread inside the worker.
@@ -132,12 +139,13 @@ thread_local!(static WANTED: Cell<usize> = const { Cell::new(0) });
 
 impl Fragments {
     /// Starts to share out a worker's fragments.
-    pub fn open(worker: ucp_worker_h) {
+    pub fn open(worker: ucp_worker_h, forcing: Weak<()>) {
         let fragments = Self {
             returned: Box::into_raw(Box::default()),
             stocks: BTreeMap::new(),
             pieces: BTreeMap::new(),
-            cooling: VecDeque::new(),
+            cooling: Vec::new(),
+            forcing,
         };
         WORKERS.lock().insert(worker as usize, fragments);
     }
@@ -156,10 +164,10 @@ impl Fragments {
             while !next.is_null() {
                 next = self.reuse(next);
             }
-            while let Some(&(since, piece)) = self.cooling.front()
-                && since.elapsed() > LAST_COPY
-            {
-                self.cooling.pop_front();
+            let cooled = self
+                .cooling
+                .extract_if(.., |(until, _)| *until <= Instant::now());
+            for (_, piece) in cooled.collect::<Vec<_>>() {
                 self.reuse(piece);
             }
         }
@@ -283,8 +291,9 @@ unsafe extern "C" fn abort_receive(request: *mut Request, status: c_int) {
             && let Some(&piece) = fragments.pieces.get(&descriptor.address)
         {
             (*request).descriptor = std::ptr::null_mut();
-            if status as Status != status::CANCELED {
-                fragments.cooling.push_back((Instant::now(), piece));
+            if fragments.forcing.strong_count() == 1 {
+                let until = Instant::now() + last_copy((*request).length);
+                fragments.cooling.push((until, piece));
             }
         }
         ABORT_RECEIVE.function::<unsafe extern "C" fn(_, _)>()(request, status);

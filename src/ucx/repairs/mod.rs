@@ -14,7 +14,7 @@ mod tcp;
 mod tcp_puts;
 mod worker;
 
-pub use fragments::Fragments;
+pub use fragments::{Fragments, last_copy};
 pub use listener::destroy_listener;
 pub use rma::{guard, unguard};
 pub use worker::{Grace, may_be_destroyed};

@@ -5,7 +5,7 @@
 
 use super::inquiry::Inquiry;
 use super::operation::{Job, Operation, Owner};
-use super::{Id, Worker, endpoint, event};
+use super::{Id, Worker, device, endpoint, event};
 use crate::Error;
 use crate::transport::{Event, Key};
 use crate::ucx::api::{RequestParam, Zeroed};
@@ -60,8 +60,6 @@ pub struct Closing {
     pub inquiry: Inquiry,
     /// How many operations are in the table only because UCX has not let go.
     pub abandoned: usize,
-    /// Device memory that a peer may still have mapped for a message that has failed.
-    pub exposed: Vec<Payload>,
 }
 
 impl Closing {
@@ -159,7 +157,7 @@ impl Worker {
         for id in self.closing.closing.clone() {
             moved |= self.advance_close(id, now);
         }
-        moved |= self.inquire(now);
+        moved |= self.inquire(now) | self.end_lingering(now);
         if let Some((due, active)) = &mut self.closing.sweep {
             *active = if advanced { now } else { *active };
             if now >= *due {
@@ -237,6 +235,16 @@ impl Worker {
         }
         let endpoint = &mut self.endpoints[id];
         let raw = std::mem::take(&mut endpoint.raw);
+        let may_map = || {
+            self.context.has_cuda
+                && endpoint::transports(self.context.library, raw)
+                    .iter()
+                    .any(|it| it == "cuda_ipc")
+        };
+        if endpoint.failure.is_none() && forced.is_some() && may_map() {
+            let forcing = Box::new(self.exposures.forcing.clone());
+            self.closing.remains.push((forcing, Instant::now()));
+        }
         let failure = endpoint.failure.take().or(forced);
         let cause = failure.clone().unwrap_or_else(closed);
         endpoint.failure = Some(cause.clone());
@@ -354,17 +362,17 @@ impl Worker {
                 continue;
             };
             let owner = std::mem::replace(&mut operation.owner, Owner::Nobody);
-            if doom.forced && matches!(operation.job, Job::TagSend { .. } | Job::AmSend { .. }) {
+            let exposed = operation.payload.exposed;
+            let is_send = matches!(operation.job, Job::TagSend { .. } | Job::AmSend { .. });
+            if doom.forced && is_send && !exposed {
                 operation.payload.give_up();
             }
             operation.abandoned = true;
             self.closing.abandoned += 1;
             self.transfers -= usize::from(!operation.job.is_open_ended());
             let mut cause = doom.cause;
-            if operation.job.is_receive() || matches!(operation.job, Job::Get { .. }) {
-                let text =
-                    format!("{cause} (UCX still holds the buffer: close it, and do not reuse it)");
-                cause = status::error(cause.code() as Status, text);
+            if exposed || operation.job.is_receive() || matches!(operation.job, Job::Get { .. }) {
+                cause = device::unfit(&cause, "UCX still holds the buffer");
             }
             self.tell(owner, key, Some(cause));
             moved = true;
@@ -424,7 +432,7 @@ impl Worker {
 
         self.drop_groups();
         self.endpoints.clear();
-        (self.strangers, self.loans) = Default::default();
+        (self.strangers, self.loans, self.exposures) = Default::default();
         (self.closing, self.gates, self.transfers) = Default::default();
     }
 }

@@ -4,10 +4,12 @@ use super::Worker;
 use super::operation::Job;
 use crate::transport::Key;
 use crate::ucx::api::{FIELD_MEMH, RequestParam};
+use crate::ucx::repairs::last_copy;
 use crate::ucx::status::{self, Status};
 use crate::ucx::{Context, Payload};
 use crate::{Error, Result, cuda};
 use std::sync::Arc;
+use std::time::Instant;
 use ucx1_sys::ucp_op_attr_t::*;
 use ucx1_sys::{ucp_mem_h, ucs_memory_type};
 
@@ -60,21 +62,59 @@ pub fn describe(
     Ok(())
 }
 
+/// The messages that have failed while a peer may still be using their memory.
+#[derive(Default)]
+pub struct Exposures {
+    /// Has a second holder while UCX is ending the messages of a live peer, after a forced close.
+    pub forcing: Arc<()>,
+    kept: Vec<Payload>,
+    /// Receives, each with its failure and the time to report it.
+    lingering: Vec<(Key, Error, Instant)>,
+}
+
+impl Exposures {
+    #[inline]
+    pub fn is_lingering(&self) -> bool {
+        !self.lingering.is_empty()
+    }
+}
+
+/// Adds to a failure that its buffer is unfit for reuse.
+pub fn unfit(cause: &Error, reason: &str) -> Error {
+    let text = format!("{cause} ({reason}: close it, and do not reuse it)");
+    status::error(cause.code() as Status, text)
+}
+
 impl Worker {
-    /// A forced close ends a message at once, though a peer that has been told where the buffer is
-    /// may copy at any later time. So its memory stays out of reuse.
+    /// Fails an operation that UCX has ended.
+    ///
+    /// A peer that is cut off by force may copy at any later time, so the memory stays out of reuse.
+    /// One that has hung up only finishes the copy that it has begun.
     #[cold]
-    pub(super) fn keep_if_exposed(&mut self, key: Key, status: Status, cause: Error) -> Error {
-        match self.table.get_mut(key) {
-            Some(operation) if status == status::CANCELED && operation.payload.exposed => {
+    pub(super) fn fail_when_safe(&mut self, key: Key, cause: Error) {
+        let exposures = &mut self.exposures;
+        match self.table.get_mut(key).filter(|it| it.payload.exposed) {
+            Some(operation) if Arc::strong_count(&exposures.forcing) > 1 => {
                 let payload = std::mem::replace(&mut operation.payload, Payload::EMPTY);
-                self.closing.exposed.push(payload);
-                let text = format!(
-                    "{cause} (the peer may yet use the buffer: close it, and do not reuse it)"
-                );
-                status::error(cause.code() as Status, text)
+                exposures.kept.push(payload);
+                self.fail(key, unfit(&cause, "the peer may yet use the buffer"));
             }
-            _ => cause,
+            Some(operation) if operation.job.is_receive() => {
+                let due = Instant::now() + last_copy(operation.payload.length);
+                exposures.lingering.push((key, cause, due));
+            }
+            _ => self.fail(key, cause),
         }
+    }
+
+    /// Returns whether any receive has ended.
+    pub(super) fn end_lingering(&mut self, now: Instant) -> bool {
+        let due = self.exposures.lingering.extract_if(.., |it| it.2 <= now);
+        let due: Vec<_> = due.collect();
+        for (key, cause, _) in &due {
+            self.fail(*key, cause.clone());
+        }
+        self.settle();
+        !due.is_empty()
     }
 }

@@ -106,6 +106,7 @@ pub struct Worker {
     by_handle: BTreeMap<usize, Id>,
     strangers: strangers::Strangers,
     closing: closing::Closing,
+    exposures: device::Exposures,
     listeners: listener::Listeners,
     gates: gates::Gates,
     tags: tag::Tags,
@@ -159,6 +160,7 @@ impl Worker {
             by_handle: BTreeMap::new(),
             strangers: Default::default(),
             closing: Default::default(),
+            exposures: Default::default(),
             listeners: Default::default(),
             gates: Default::default(),
             tags: Default::default(),
@@ -176,7 +178,7 @@ impl Worker {
         status::check(result, "cannot get a worker's event descriptor")?;
         // SAFETY: the worker's shutdown ends this, before its mailbox goes.
         unsafe { repairs::guard(raw, context, notices::on_broken, worker.mailbox.argument()) };
-        repairs::Fragments::open(raw);
+        repairs::Fragments::open(raw, Arc::downgrade(&worker.exposures.forcing));
         worker.install_message_handlers()?;
         Ok(worker)
     }
@@ -276,6 +278,11 @@ impl Worker {
             > limit
     }
 
+    #[inline]
+    fn needs_tending(&self) -> bool {
+        self.closing.needs_tending() || self.exposures.is_lingering()
+    }
+
     /// Acts on what UCX's callbacks have left, and on all that follows from it.
     #[inline]
     fn settle(&mut self) {
@@ -342,12 +349,12 @@ impl Driver for Worker {
         bind_cuda();
         let opened = !self.gates.is_empty() && self.open_gates();
         let advanced = !self.is_full() && self.progress();
-        (self.closing.needs_tending() && self.tend_closing(advanced)) | advanced | opened
+        (self.needs_tending() && self.tend_closing(advanced)) | advanced | opened
     }
 
     fn arm(&mut self) -> Rest {
         let tick = (!self.gates.is_empty()).then_some(GATE_TICK);
-        let tick = tick.or(self.closing.needs_tending().then_some(CLOSE_TICK));
+        let tick = tick.or(self.needs_tending().then_some(CLOSE_TICK));
         let tick = tick.or(self.is_addressed.get().then_some(STRANGER_TICK));
         if self.raw.is_null() {
             return Rest::Until(Vec::new(), None);

@@ -169,8 +169,11 @@ impl Worker {
             self.finish(key, Ok([length, tag]));
         } else {
             let error = self.explain(key, status, length);
-            let error = self.keep_if_exposed(key, status, error);
-            self.fail(key, error);
+            match status {
+                // The message was too long, and so its sender was never told of the buffer.
+                status::TRUNCATED => self.fail(key, error),
+                _ => self.fail_when_safe(key, error),
+            }
         }
     }
 
