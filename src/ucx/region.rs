@@ -15,9 +15,11 @@ use ucx1_sys::{ucp_mem_attr_t, ucp_mem_h};
 /// The open handles by their ids, and whether each has been lent.
 static OPEN: Mutex<BTreeMap<u64, (Weak<MemoryHandle>, bool)>> = Mutex::new(BTreeMap::new());
 
-/// Every handle, open or still lent, by its address and id, with its length.
-static EXPOSED: Mutex<BTreeMap<(usize, u64), (usize, Weak<MemoryHandle>)>> =
-    Mutex::new(BTreeMap::new());
+/// Every handle, open or still lent, by its address and id.
+static EXPOSED: Mutex<BTreeMap<(usize, u64), Exposed>> = Mutex::new(BTreeMap::new());
+
+/// The length of a handle, and the handle.
+type Exposed = (usize, Weak<MemoryHandle>);
 
 /// The bit of a handle's id that says that UCX has allocated its memory.
 const ALLOCATED: u64 = 2;
