@@ -38,6 +38,8 @@ final class JucxSide extends Side {
   private final UcpListener listener;
   private final Queue<UcpConnectionRequest> callers = new ArrayDeque<>();
   private final Queue<UcpRequest> fetches = new ArrayDeque<>();
+  private final ByteBuffer prefix = ByteBuffer.allocateDirect(Long.BYTES);
+  private final long prefixAddress;
   private final long from;
   private final long to;
   private int messages;
@@ -51,6 +53,7 @@ final class JucxSide extends Side {
     context = scope.own(newContext());
     from = memory == Memory.DIRECT ? UcxUtils.getAddress(out) : source.getAddress();
     to = memory == Memory.DIRECT ? UcxUtils.getAddress(in) : target.getAddress();
+    prefixAddress = UcxUtils.getAddress(prefix);
     worker = scope.own(newWorker());
     listener = scope.own(listen());
     worker.setAmRecvHandler(
@@ -208,6 +211,23 @@ final class JucxSide extends Side {
   void receiveStream() throws Exception {
     worker.progressRequest(
         endpoint.recvStreamNonBlocking(to, size, UcpConstants.UCP_STREAM_RECV_FLAG_WAITALL, null));
+  }
+
+  void swap() throws Exception {
+    sendStream();
+    receiveStream();
+  }
+
+  void sendObject() throws Exception {
+    prefix.putLong(0, size);
+    worker.progressRequest(endpoint.sendTaggedNonBlocking(prefixAddress, Long.BYTES, TAG, null));
+    send();
+  }
+
+  void receiveObject() throws Exception {
+    worker.progressRequest(
+        worker.recvTaggedNonBlocking(prefixAddress, Long.BYTES, TAG, FULL_MASK, null));
+    receive();
   }
 
   void sendMessage() throws Exception {

@@ -10,6 +10,7 @@ import dev.pinion.ucx.Endpoint;
 import dev.pinion.ucx.Listener;
 import dev.pinion.ucx.MemoryHandle;
 import dev.pinion.ucx.ProgressMode;
+import dev.pinion.ucx.PythonEndpoint;
 import dev.pinion.ucx.RemoteKey;
 import dev.pinion.ucx.Request;
 import dev.pinion.ucx.Tag;
@@ -22,6 +23,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Optional;
 import java.util.Queue;
+import org.jspecify.annotations.Nullable;
 
 /** A UCX worker of Pinion's with a context of its own, on default settings in CALLER mode. */
 @SuppressWarnings("NullAway.Init") // The fields that need both sides are set by connected().
@@ -38,6 +40,7 @@ final class PinionSide extends Side {
   private final Listener listener;
   private final Queue<Endpoint> accepted = new ArrayDeque<>();
   private int callbacks;
+  private @Nullable PythonEndpoint python;
   PinionSide other;
   Endpoint endpoint;
   RemoteKey theirSource;
@@ -158,6 +161,21 @@ final class PinionSide extends Side {
       try (frame) {
         keep(frame);
       }
+    }
+  }
+
+  PythonEndpoint handshake() {
+    python = PythonEndpoint.handshake(endpoint, PATIENCE);
+    return python;
+  }
+
+  PythonEndpoint python() {
+    return python == null ? handshake() : python;
+  }
+
+  void receiveObject() {
+    try (MemoryBuffer object = python().recvObject(PATIENCE)) {
+      keep(object);
     }
   }
 

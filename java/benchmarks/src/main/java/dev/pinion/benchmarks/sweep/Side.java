@@ -25,7 +25,9 @@ abstract class Side {
   enum Flow {
     THERE,
     BACK,
-    BOTH
+    BOTH,
+    /** The operation carries only its own bytes, and checks them. */
+    NONE
   }
 
   /** Two connected sides. */
@@ -72,6 +74,9 @@ abstract class Side {
 
   /** Gives a loop the check that one more run moves new bytes, all of them. */
   static Loop verified(Pair<?> pair, Flow flow, Loop loop) {
+    if (flow == Flow.NONE) {
+      return loop;
+    }
     return new Loop() {
       @Override
       public double time(int times) throws Exception {

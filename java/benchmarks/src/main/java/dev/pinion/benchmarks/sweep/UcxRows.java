@@ -13,12 +13,16 @@ import static dev.pinion.benchmarks.sweep.Table.UNSIZED;
 import dev.pinion.benchmarks.sweep.Loop.Step;
 import dev.pinion.benchmarks.sweep.Side.Flow;
 import dev.pinion.benchmarks.sweep.Side.Memory;
+import dev.pinion.benchmarks.sweep.Table.Maker;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.ProgressMode;
 import dev.pinion.ucx.Request;
 import dev.pinion.ucx.TagMask;
+import dev.pinion.ucx.Worker;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 
 /** Every UCX operation beside JUCX's, between two workers that share only the process. */
 final class UcxRows {
@@ -40,6 +44,8 @@ final class UcxRows {
     rows.messages();
     rows.remoteMemory();
     rows.calls();
+    rows.python();
+    rows.tasks();
   }
 
   private void messages() {
@@ -205,6 +211,53 @@ final class UcxRows {
         p -> p.context.createWorker().close(),
         j -> j.newWorker().close());
     call("context", UNSIZED, p -> Context.create().close(), j -> JucxSide.newContext().close());
+  }
+
+  private void python() {
+    table.against("JUCX, 16 bytes with no checksum", Table.LIMIT);
+    table.add(
+        "python-handshake",
+        new int[] {16},
+        Lockstep.of(
+            scope -> PinionSide.connected(scope, PINNED),
+            Flow.NONE,
+            1,
+            PinionSide::handshake,
+            PinionSide::handshake),
+        Lockstep.of(
+            scope -> JucxSide.connected(scope, PINNED),
+            Flow.BOTH,
+            1,
+            JucxSide::swap,
+            JucxSide::swap));
+    table.against("JUCX, a length and a message", Table.LEVEL);
+    pingPong(
+        "python-object",
+        SOME,
+        PINNED,
+        new Talk<>(p -> p.python().sendObject(p.source).await(), PinionSide::receiveObject),
+        new Talk<>(JucxSide::sendObject, JucxSide::receiveObject));
+  }
+
+  private void tasks() {
+    table.against("a single-thread executor", Table.LEVEL);
+    Maker<Worker> worker = scope -> scope.own(scope.own(Context.create()).createWorker());
+    Maker<Loop> executor =
+        scope -> {
+          ExecutorService service = Executors.newSingleThreadExecutor();
+          scope.own(service::shutdown);
+          return Loop.of(service, it -> it.submit(() -> {}).get());
+        };
+    table.add(
+        "runBeforeProgress",
+        UNSIZED,
+        Table.loop(worker, it -> it.runBeforeProgress(() -> {}, PATIENCE)),
+        executor);
+    table.add(
+        "runAfterProgress",
+        UNSIZED,
+        Table.loop(worker, it -> it.runAfterProgress(() -> {}, PATIENCE)),
+        executor);
   }
 
   private void pingPong(
