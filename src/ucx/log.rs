@@ -27,7 +27,7 @@ thread_local! {
 /// that and goes on without the setting.
 pub(super) fn checking_settings<T>(open: impl FnOnce() -> Result<T>) -> Result<T> {
     INVALID.set(Some(None));
-    let opened = open();
+    let opened = in_plain_locale(open);
     match INVALID.take().flatten() {
         Some(text) => Err(status::error(
             status::INVALID_PARAM,
@@ -35,6 +35,20 @@ pub(super) fn checking_settings<T>(open: impl FnOnce() -> Result<T>) -> Result<T
         )),
         None => opened,
     }
+}
+
+/// The JVM adopts the user's locale, in which UCX might not read `0.5s`, or its own defaults.
+fn in_plain_locale<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: for all of "C", the C library returns an object that needs no freeing. It binds this
+    // thread alone, and a null one would change nothing.
+    let before = unsafe {
+        let plain = libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), std::ptr::null_mut());
+        libc::uselocale(plain)
+    };
+    let result = body();
+    // SAFETY: this was the thread's locale a moment ago.
+    unsafe { libc::uselocale(before) };
+    result
 }
 
 /// A worker that is destroyed with transfers under way, its own or its peers', warns of each object

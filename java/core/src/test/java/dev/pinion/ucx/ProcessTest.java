@@ -9,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import dev.pinion.internal.Daemons;
 import dev.pinion.internal.NativeLoader;
@@ -233,5 +234,27 @@ class ProcessTest {
   @Test
   void theJvmExitsCleanlyInTheMiddleOfTransfers() throws Exception {
     Child.jvm(Careless.class).run().assertSuccess();
+  }
+
+  static final class Fraction {
+    public static void main(String[] args) {
+      try (Context context = Context.builder().config("KEEPALIVE_INTERVAL", "0.5s").build()) {
+        System.out.println(context.config().get("KEEPALIVE_INTERVAL"));
+      }
+    }
+  }
+
+  @Test
+  void settingsHaveDecimalPointsInALocaleWithCommas(@TempDir Path folder) throws Exception {
+    assumeTrue(Files.exists(Path.of("/usr/bin/localedef")), "there is no localedef");
+    String rules =
+        "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \"\"\ngrouping -1\nEND LC_NUMERIC\n";
+    Path source = Files.writeString(folder.resolve("source"), rules);
+    Child.program("/usr/bin/localedef", "-c", "-i", "" + source, folder + "/commas").run();
+    assumeTrue(Files.exists(folder.resolve("commas/LC_NUMERIC")), "localedef made no locale");
+    Child.Builder jvm = Child.jvm(Fraction.class).env("LOCPATH", "" + folder);
+    jvm.env("LC_ALL", "").env("LANG", "C").env("LC_NUMERIC", "commas");
+    String output = jvm.run().assertSuccess();
+    assertTrue(output.contains("500000.00us"), output);
   }
 }
