@@ -1,10 +1,14 @@
 //! The operations that a transport has started and not yet seen the end of.
 
 use std::ffi::c_void;
+use std::mem::offset_of;
 use std::ptr::NonNull;
 
 /// A place in a [`RequestTable`]. Keys are small, and reused once their operation is removed.
 pub type Key = u32;
+
+/// Contexts are made so many at a time, so that those of neighbouring keys are neighbours too.
+const CHUNK: usize = 64;
 
 /// What a C library gets as an operation's context pointer. It never moves.
 #[repr(C)]
@@ -21,7 +25,7 @@ pub struct RequestTable<T> {
     entries: Vec<Option<T>>,
     /// The places of `entries` that are empty; the last is taken next.
     vacant: Vec<Key>,
-    contexts: Vec<NonNull<Context>>,
+    contexts: Vec<NonNull<[Context; CHUNK]>>,
     owner: *const c_void,
 }
 
@@ -48,8 +52,22 @@ impl<T> RequestTable<T> {
 
     /// Valid until the table is dropped. The key must be one that the table has given out.
     #[inline(always)]
-    pub fn context(&mut self, key: Key) -> *mut Context {
-        self.contexts[key as usize].as_ptr()
+    pub fn context(&self, key: Key) -> *mut Context {
+        let chunk = self.contexts[key as usize / CHUNK].cast::<Context>();
+        chunk.as_ptr().wrapping_add(key as usize % CHUNK)
+    }
+
+    /// Starts to load an entry and its context, which a large table does not have in the cache.
+    #[inline]
+    pub fn prefetch(&self, key: Key) {
+        let entry = self.entries.as_ptr().wrapping_add(key as usize);
+        for offset in (0..size_of::<Option<T>>() + 63).step_by(64) {
+            prefetch(entry.wrapping_byte_add(offset.min(size_of::<Option<T>>() - 1)));
+        }
+        prefetch(
+            self.context(key)
+                .wrapping_byte_add(offset_of!(Context, key)),
+        );
     }
 
     #[inline(always)]
@@ -60,13 +78,14 @@ impl<T> RequestTable<T> {
     #[cold]
     fn grow(&mut self) -> Key {
         let key = self.entries.len() as Key;
-        let context = Context {
-            scratch: [0; 8],
-            key,
-            owner: self.owner,
-        };
-        self.contexts
-            .push(NonNull::from(Box::leak(Box::new(context))));
+        if self.entries.len().is_multiple_of(CHUNK) {
+            let chunk = Box::new(std::array::from_fn(|index| Context {
+                scratch: [0; 8],
+                key: key + index as Key,
+                owner: self.owner,
+            }));
+            self.contexts.push(NonNull::from(Box::leak(chunk)));
+        }
         self.entries.push(None);
         self.vacant.push(key);
         key
@@ -131,6 +150,16 @@ impl<T> RequestTable<T> {
             .filter(|(_, entry)| entry.as_ref().is_some_and(&wanted))
             .map(|(key, _)| key)
             .collect()
+    }
+}
+
+#[inline(always)]
+fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch may name any address, and every such processor has the instruction.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
 }
 

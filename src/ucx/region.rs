@@ -6,7 +6,7 @@ use super::{Context, Payload, feature, status};
 use crate::memory::Span;
 use crate::{Error, Result, cuda};
 use parking_lot::Mutex;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Weak};
@@ -77,7 +77,7 @@ impl MemoryHandle {
 
     /// A handle that has all of this range.
     pub(super) fn covering(address: usize, length: usize) -> Option<Arc<Self>> {
-        thread_local!(static LAST: Cell<Weak<MemoryHandle>> = const { Cell::new(Weak::new()) });
+        thread_local!(static LAST: RefCell<Weak<MemoryHandle>> = const { RefCell::new(Weak::new()) });
         let end = address.checked_add(length)?;
         let covers = |start: usize, length: usize| start <= address && end <= start + length;
         let search = || {
@@ -87,12 +87,11 @@ impl MemoryHandle {
                 .filter(|((start, _), (length, _))| covers(*start, *length))
                 .find_map(|(_, (_, handle))| handle.upgrade())
         };
-        let remembered = |last: &Cell<Weak<Self>>| {
-            let known = last.take().upgrade();
-            let found = known.filter(|it| covers(it.address, it.length));
-            found
-                .or_else(search)
-                .inspect(|it| last.set(Arc::downgrade(it)))
+        let remembered = |last: &RefCell<Weak<Self>>| {
+            let known = last.borrow().upgrade();
+            known
+                .filter(|it| covers(it.address, it.length))
+                .or_else(|| search().inspect(|it| *last.borrow_mut() = Arc::downgrade(it)))
         };
         LAST.try_with(remembered).unwrap_or_else(|_| search())
     }

@@ -66,11 +66,13 @@ impl Backlog {
         self.younger.push_back((key, wanted));
     }
 
-    /// Takes out the oldest receive that a message matches.
-    pub fn take(&mut self, tag: u64) -> Option<Key> {
-        let key = self.older.take(tag).or_else(|| {
+    /// Takes out the oldest receive that a message matches. `expect` hears early of the keys that
+    /// are likely to come, this time or soon.
+    pub fn take(&mut self, tag: u64, expect: impl Fn(Key)) -> Option<Key> {
+        let key = self.older.take(tag, &expect).or_else(|| {
             while let Some((key, wanted)) = self.younger.pop_front() {
                 if wanted.matches(tag) {
+                    self.younger.get(2).inspect(|(soon, _)| expect(*soon));
                     return Some(key);
                 }
                 self.older.add(key, wanted);
@@ -125,8 +127,8 @@ impl Index {
         };
     }
 
-    fn take(&mut self, tag: u64) -> Option<Key> {
-        let exact = self.exact.get(&tag).copied();
+    fn take(&mut self, tag: u64, expect: impl Fn(Key)) -> Option<Key> {
+        let exact = self.exact.get(&tag).copied().inspect(|key| expect(*key));
         let before = exact.map_or(u64::MAX, |key| self.links[key as usize].serial);
         let mut older = self.masked.range(..before).map(|(_, entry)| *entry);
         let (key, mask) = match older.find(|(_, wanted)| wanted.matches(tag)) {
@@ -175,7 +177,7 @@ mod tests {
                 match (action, place) {
                     (0, _) => {
                         let first = list.iter().position(|(_, it)| (it.tag ^ tag) & it.mask == 0);
-                        prop_assert_eq!(backlog.take(tag), first.map(|at| list.remove(at).0));
+                        prop_assert_eq!(backlog.take(tag, drop), first.map(|at| list.remove(at).0));
                     }
                     (_, Some(at)) => {
                         let wanted = list.remove(at).1;

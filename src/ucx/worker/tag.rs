@@ -246,7 +246,10 @@ impl Worker {
             && let Some(arrived) = self.tags.probe(self.raw, 0, 0, true)
         {
             any = true;
-            let key = self.tags.backlog.take(arrived.tag);
+            let key = self
+                .tags
+                .backlog
+                .take(arrived.tag, |key| self.table.prefetch(key));
             match key.and_then(|key| Some((key, self.table.get_mut(key)?))) {
                 Some((key, operation)) => {
                     operation.job = Job::TagTake(arrived);
