@@ -6,6 +6,7 @@ use common::{PATIENCE, Sides, contents, filled, take};
 use pinion::memory::{self, Span};
 use pinion::transport::{Driver, Event, Key};
 use pinion::ucx::wire::am::Header;
+use pinion::ucx::wire::key::RemoteKey;
 use pinion::ucx::{
     Context, Id, Library, Limits, MemoryHandle, Options, Payload, Settings, Worker, event, feature,
     status,
@@ -150,6 +151,44 @@ fn every_transfer_ends_wherever_its_endpoint_is_closed_by_force() {
                     .for_each(|&key| _ = pair.end_of(side, key));
             }
         }
+    }
+}
+
+#[test]
+fn a_peer_by_address_that_does_not_borrow_a_closed_key_loses_its_connection() {
+    for (transports, is_put, is_known) in [
+        ("sm", true, false),
+        ("sm", false, false),
+        ("sm", false, true),
+        ("tcp", true, false),
+        ("tcp", false, false),
+    ] {
+        let context = context(transports);
+        let mut pair = workers(&context);
+        let addresses = [0, 1].map(|side| pair.drivers[side].address().unwrap());
+        let endpoint = pair.drivers[0]
+            .connect_to_worker(&addresses[1], true)
+            .unwrap();
+        if is_known {
+            pair.drivers[1]
+                .connect_to_worker(&addresses[0], true)
+                .unwrap();
+        }
+        let (theirs, ours) = (filled(9, 100), filled(7, 100));
+        let handle = MemoryHandle::register(&context, theirs.clone()).unwrap();
+        let marked = handle.key().unwrap();
+        drop(handle);
+        // Without Pinion's mark at its end, it is a key as UCXX uses it.
+        let key = RemoteKey::decode(&marked).unwrap();
+        let packed = &key.packed[..key.packed.len() - 1];
+        let plain = RemoteKey { packed, ..key }.encode();
+
+        let peer = &mut pair.drivers[0];
+        let key = peer.unpack_key(endpoint, &plain).unwrap();
+        let access = if is_put { Worker::put } else { Worker::get };
+        access(peer, endpoint, Payload::source(ours.clone()), key, 0).unwrap();
+        pair.next(0, |event| event.kind == event::BROKEN);
+        assert!(contents(&theirs) == [9; 100] && contents(&ours) == [7; 100]);
     }
 }
 

@@ -16,7 +16,7 @@ mod worker;
 
 pub use fragments::{Fragments, last_copy};
 pub use listener::destroy_listener;
-pub use rma::{guard, unguard};
+pub use rma::{disown, guard, unguard};
 pub use worker::{Grace, may_be_destroyed};
 
 use super::status::{self, Status};
@@ -60,6 +60,8 @@ const FAIL_LATER: Place = Place(&UCP, 0x3ccf0);
 const REPLAY: Place = Place(&UCP, 0xcd8d0);
 const FAIL_REQUEST: Place = Place(&UCP, 0x39770);
 const INVALIDATE: Place = Place(&UCP, 0x4d560);
+const SEND_WIREUP: Place = Place(&UCP, 0xcceb0);
+const NO_TRANSPORTS: Place = Place(&UCP, 0xd75c0);
 const WIREUP_CHECK: Place = Place(&UCP, 0xcabb0);
 
 type LaneFunction<T> = unsafe extern "C" fn(*mut T, c_uint, *mut c_void) -> Status;

@@ -3,9 +3,12 @@
 //! UCX copies to and from whatever address a peer names. Here, as hardware would, a worker refuses
 //! memory that is not registered, and fails the endpoint.
 
-use super::worker::Endpoint;
-use super::{FAST_FORWARD, GET_ANSWER, MM_SEND, PUT_ANSWER, Place, SERVE_GET, SERVE_PUT, TCP_SEND};
-use crate::ucx::status::{self, Status};
+use super::worker::{Endpoint, locked};
+use super::{
+    FAST_FORWARD, GET_ANSWER, MM_SEND, NO_TRANSPORTS, PUT_ANSWER, Place, SEND_WIREUP, SERVE_GET,
+    SERVE_PUT, TCP_SEND,
+};
+use crate::ucx::status::Status;
 use crate::ucx::{Context, MemoryHandle};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -17,19 +20,19 @@ const NO_RESOURCE: isize = -2;
 const GET_ANSWER_ID: u8 = 19;
 const GET_ANSWER_HEADER: usize = 16;
 const PUT_ANSWER_ID: u8 = 22;
+const ENDPOINT_REMOVED: u8 = 5;
 
 /// Pinion's workers, by address. Other users of the library have registrations of their own.
 static GUARDS: Mutex<BTreeMap<usize, Guard>> = Mutex::new(BTreeMap::new());
 
-/// A `ucp_err_handler_cb_t`.
-type Report = unsafe extern "C" fn(*mut c_void, ucp_ep_h, Status);
+type Report = unsafe fn(*mut c_void, ucp_ep_h);
 type Handler<T> = unsafe extern "C" fn(usize, *const T, usize, c_uint) -> Status;
 type Send = unsafe extern "C" fn(usize, u8, usize, *mut Request, c_uint) -> isize;
 
 struct Guard {
     report: Report,
     argument: usize,
-    indirect_ids: bool,
+    lists_requests: bool,
     /// The endpoint of the last warning: each fragment of a put is refused by itself.
     warned_of: usize,
 }
@@ -81,11 +84,11 @@ pub unsafe fn guard(
     report: Report,
     argument: *mut c_void,
 ) {
-    let ids = context.config.get("PROTO_INDIRECT_ID");
+    let has = |key: &str, wanted| context.config.get(key).is_some_and(|value| value == wanted);
     let guard = Guard {
         report,
         argument: argument as usize,
-        indirect_ids: ids.is_some_and(|ids| ids == "on"),
+        lists_requests: has("PROTO_INDIRECT_ID", "on") && has("PROTO_ENABLE", "y"),
         warned_of: 0,
     };
     GUARDS.lock().insert(worker as usize, guard);
@@ -95,9 +98,27 @@ pub fn unguard(worker: ucp_worker_h) {
     GUARDS.lock().remove(&(worker as usize));
 }
 
+/// Makes the peer's UCX fail its endpoint. One that connected by address would not see a close.
+///
+/// # Safety
+/// A guard must have reported the endpoint, which must be alive. This thread must have its worker,
+/// from outside UCX.
+pub unsafe fn disown(raw: ucp_ep_h) {
+    // SAFETY: only the known build has guards, and the caller vouches for the rest.
+    unsafe {
+        let send = SEND_WIREUP.function::<unsafe extern "C" fn(_, u8, usize, usize, u64, u64)>();
+        locked((*raw.cast::<Endpoint>()).worker, || {
+            send(raw, ENDPOINT_REMOVED, NO_TRANSPORTS.address(), 0, 0, 0)
+        });
+    }
+}
+
 /// Whether a worker is guarded, and has all its rendezvous in its table.
 pub fn lists_its_requests(worker: usize) -> bool {
-    GUARDS.lock().get(&worker).is_some_and(|it| it.indirect_ids)
+    GUARDS
+        .lock()
+        .get(&worker)
+        .is_some_and(|it| it.lists_requests)
 }
 
 pub unsafe extern "C" fn serve_put(
@@ -190,7 +211,7 @@ unsafe fn answer_get(send: Place, lane: usize, pack: usize, request: *mut Reques
     }
 }
 
-/// Fails an endpoint and returns true, if its worker is Pinion's.
+/// Reports an endpoint and returns true, if its worker is Pinion's.
 ///
 /// # Safety
 /// The endpoint must be alive, and this thread inside its worker.
@@ -205,13 +226,7 @@ unsafe fn refuse(endpoint: *mut Endpoint) -> bool {
         tracing::warn!("refused a peer's put or get: it names memory whose handle is closed");
     }
     // SAFETY: the caller of `guard` vouches for it.
-    unsafe {
-        (guard.report)(
-            guard.argument as _,
-            endpoint.cast(),
-            status::INVALID_ADDRESS,
-        )
-    };
+    unsafe { (guard.report)(guard.argument as _, endpoint.cast()) };
     true
 }
 

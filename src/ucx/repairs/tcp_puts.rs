@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 const IN_MID_PUT: u16 = 8;
 const PUT_ID: u8 = 33;
+const GET: u8 = 6;
+const RENDEZVOUS_RECEIVE: u8 = 11;
 /// With more rendezvous under way, finding one costs more than its transfer, and all puts pass.
 const MOST_SEARCHED: u32 = 4096;
 
@@ -44,11 +46,21 @@ pub struct Requests {
 /// `ucp_request_t`, up to the start of its `ucp_datatype_iter_t`.
 #[repr(C)]
 struct Rendezvous {
-    _before: [u8; 0x5c],
+    _before: [u64; 10],
+    protocol: *const Protocol,
+    _class: u32,
     memory_type: u8,
     length: usize,
     _offset: usize,
     buffer: usize,
+}
+
+/// The start of `ucp_proto_config_t`.
+#[repr(C)]
+struct Protocol {
+    _before: [u8; 0x14],
+    /// The low four bits are a `ucp_operation_id_t`.
+    operation: u8,
 }
 
 pub unsafe extern "C" fn read_connection(connection: *mut Connection) -> c_uint {
@@ -139,24 +151,27 @@ impl Reading {
 }
 
 impl Requests {
-    /// Whether a rendezvous may be written here. One of device memory goes through buffers of UCX's
+    /// Whether a receive may be written here. One into device memory goes through buffers of UCX's
     /// own, which could be anywhere.
     ///
     /// # Safety
     /// This thread must be inside the worker.
     unsafe fn expect(&self, address: usize, length: usize) -> bool {
         let expects = |place: &u32| {
-            // SAFETY: the place is in the table, and one that is in use has a live request.
-            let request = unsafe {
+            // SAFETY: the place is in the table, and one that is in use has a live request, which
+            // got its id from its protocol.
+            let (request, operation) = unsafe {
                 if *self.flags.add(*place as usize / 16) >> (place % 16 * 2) & 3 != 0 {
                     return false;
                 }
-                &**self.requests.add(*place as usize)
+                let request = &**self.requests.add(*place as usize);
+                (request, (*request.protocol).operation & 0xf)
             };
             let room = address
                 .checked_sub(request.buffer)
                 .and_then(|offset| request.length.checked_sub(offset));
-            request.memory_type != 0 || room.is_some_and(|room| length <= room)
+            matches!(operation, GET | RENDEZVOUS_RECEIVE)
+                && (request.memory_type != 0 || room.is_some_and(|room| length <= room))
         };
         if self.count > MOST_SEARCHED {
             return true;

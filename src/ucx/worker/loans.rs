@@ -10,7 +10,7 @@ use super::senders::Sender;
 use super::{Id, Worker};
 use crate::Error;
 use crate::ucx::wire::control::Control;
-use crate::ucx::{MemoryHandle, Payload, status};
+use crate::ucx::{MemoryHandle, Payload, repairs, status};
 use slotmap::SlotMap;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
@@ -86,6 +86,23 @@ impl Worker {
                 self.loans.lent.insert((handle, borrower.number), loan);
             }
             None => self.reply(borrower, Control::Recall(handle)),
+        }
+    }
+
+    /// Ends the connection of a peer that has used a closed key without borrowing it.
+    pub(super) fn refused(&mut self, peer: Sender) {
+        let id = self.endpoint_of(peer);
+        let is_unaware = id.map_or_else(
+            || self.mailbox.senders.is_stranger(peer),
+            |id| self.endpoints[id].by_address && self.endpoints[id].failure.is_none(),
+        );
+        if is_unaware {
+            // SAFETY: a guard has reported the endpoint, and UCX still has it.
+            unsafe { repairs::disown(peer.raw) };
+        }
+        match id {
+            Some(id) => self.broken(id, status::INVALID_ADDRESS),
+            None => self.dismiss(peer),
         }
     }
 

@@ -177,7 +177,7 @@ impl Worker {
         let result = unsafe { (api().ucp_worker_get_efd)(raw, &mut worker.descriptor) };
         status::check(result, "cannot get a worker's event descriptor")?;
         // SAFETY: the worker's shutdown ends this, before its mailbox goes.
-        unsafe { repairs::guard(raw, context, notices::on_broken, worker.mailbox.argument()) };
+        unsafe { repairs::guard(raw, context, notices::on_refused, worker.mailbox.argument()) };
         repairs::Fragments::open(raw, Arc::downgrade(&worker.exposures.forcing));
         worker.install_message_handlers()?;
         Ok(worker)
@@ -321,6 +321,7 @@ impl Worker {
             Some(Notice::Control(sender, control)) => self.control_arrived(sender, control),
             Some(Notice::Stranger(sender)) => self.strangers.add(sender),
             Some(Notice::Overheard) => self.pass_on_overheard(),
+            Some(Notice::Refused(sender)) => self.refused(sender),
             Some(Notice::Gone(sender)) => self.stranger_gone(sender),
             None => {}
         }

@@ -45,6 +45,8 @@ pub enum Notice {
     Overheard,
     /// UCX has destroyed a stranger's endpoint.
     Gone(Sender),
+    /// A put or get has named memory that is in no handle.
+    Refused(Sender),
 }
 
 /// The part of a worker that its callbacks can reach. It stays put when the worker moves.
@@ -180,6 +182,16 @@ pub unsafe extern "C" fn on_fetched(
 pub unsafe extern "C" fn on_broken(mailbox: *mut c_void, endpoint: ucp_ep_h, status: Status) {
     // SAFETY: UCX passes the handler's argument, from inside a call on its worker.
     unsafe { Inbox::of(mailbox) }.push(Notice::Broken { endpoint, status });
+}
+
+/// # Safety
+/// The arguments must be a worker's mailbox and a live endpoint, from inside that worker.
+pub unsafe fn on_refused(mailbox: *mut c_void, endpoint: ucp_ep_h) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        let inbox = Inbox::of(mailbox);
+        inbox.push(Notice::Refused(inbox.identify(endpoint)));
+    }
 }
 
 /// Gives one of the callbacks above the bindings' type, which has an enum for the status.
