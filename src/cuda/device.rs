@@ -99,6 +99,20 @@ pub fn fix_device(device: Option<&Device>) {
     FIXED.store(device.map_or(-1, Device::ordinal), Relaxed);
 }
 
+/// Runs `body` without the thread's current context, and then puts that back.
+pub fn without_context<T>(body: impl FnOnce() -> T) -> Result<T> {
+    let had = super::available().and_then(|_| current_context());
+    let Some(mut had) = had.ok().filter(|context| !context.is_null()) else {
+        return Ok(body());
+    };
+    // SAFETY: `had` outlives the first call, and was this thread's context a moment before the last.
+    unsafe {
+        call!(cuCtxPopCurrent_v2(&mut had))?;
+        let result = body();
+        call!(cuCtxPushCurrent_v2(had)).map(|()| result)
+    }
+}
+
 fn current_context() -> Result<CUcontext> {
     let mut context = std::ptr::null_mut();
     // SAFETY: `context` outlives the call.

@@ -29,6 +29,8 @@ entry_points! {
         fn cuDevicePrimaryCtxRetain(*mut CUcontext, i32) -> i32;
         fn cuCtxGetCurrent(*mut CUcontext) -> i32;
         fn cuCtxSetCurrent(CUcontext) -> i32;
+        fn cuCtxPushCurrent_v2(CUcontext) -> i32;
+        fn cuCtxPopCurrent_v2(*mut CUcontext) -> i32;
         fn cuCtxGetDevice(*mut i32) -> i32;
         fn cuCtxSynchronize() -> i32;
         fn cuProfilerStart() -> i32;

@@ -11,6 +11,7 @@ mod stream;
 
 pub use device::{
     Attribute, Device, bind, device_count, fix_device, select_device, started, started_flag,
+    without_context,
 };
 pub use driver::{API_VERSION, available, driver_version, profile};
 pub use event::Event;

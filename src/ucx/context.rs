@@ -5,7 +5,7 @@ use super::config::{Config, Settings};
 use super::text::transports_in;
 use super::{Library, log, status};
 use crate::memory::Span;
-use crate::{Error, Result};
+use crate::{Error, Result, cuda};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -165,7 +165,13 @@ impl Context {
         };
         let mut handle = std::ptr::null_mut();
         // SAFETY: the pointers are to live locals; registering touches no contents.
-        let result = unsafe { (api().ucp_mem_map)(self.raw, &params, &mut handle) };
+        let mut map = || unsafe { (api().ucp_mem_map)(self.raw, &params, &mut handle) };
+        let result = match memory_type {
+            // Given a context, UCX would pin it for CUDA. That fails for ranges that overlap, breaks
+            // copies that cross the range's end, and is not undone on a thread without a context.
+            ucs_memory_type::UCS_MEMORY_TYPE_HOST => cuda::without_context(map)?,
+            _ => map(),
+        };
         status::check(
             result,
             format_args!("cannot register {length} bytes with UCX"),

@@ -118,6 +118,22 @@ class DeviceTransferTest {
   }
 
   @Test
+  void registeringHostMemoryLeavesItFitForOtherHandlesAndCopies() {
+    byte[] data = Bytes.random(1 << 20);
+    try (Context context = Context.create();
+        DeviceMemoryBuffer device = DeviceMemoryBuffer.allocate(data.length);
+        HostMemoryBuffer whole = Bytes.host(data);
+        HostMemoryBuffer middle = whole.slice(100_000, 100_000);
+        HostMemoryBuffer tail = whole.slice(150_000, 500_000);
+        MemoryHandle first = context.register(middle)) {
+      context.register(whole).close();
+      device.copyFromHostBuffer(tail);
+      assertArrayEquals(Bytes.of(tail), Arrays.copyOf(Bytes.of(device), 500_000));
+      assertEquals(100_000, first.buffer().getLength());
+    }
+  }
+
+  @Test
   void aContextWithoutCudaRefusesDeviceBuffersAndTakesSmallMessagesOnTheHost() {
     byte[] data = Bytes.random(100_000);
     try (Context with = Context.create();
