@@ -25,6 +25,8 @@ const LAST_ARRIVALS: Duration = Duration::from_millis(100);
 const QUIET: Duration = Duration::from_millis(300);
 /// A busy worker gives it up after this long.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the GPU may take over the copies that were queued when an endpoint failed.
+const LAST_COPIES: Duration = Duration::from_secs(2);
 /// A farewell is a courtesy, and not worth a longer wait for a peer that is not being driven.
 const FAREWELL: Duration = Duration::from_millis(100);
 const SWEEP: Duration = Duration::from_millis(100);
@@ -55,6 +57,8 @@ pub struct Closing {
     failed: Vec<(Id, Instant)>,
     /// What UCX may still use of endpoints that are gone, until it has made progress.
     remains: Vec<(Box<dyn Any>, Instant)>,
+    /// Endpoints that a staged message goes back to when its copy on the GPU ends.
+    copying: Vec<(Grace, Instant)>,
     /// When to look for doomed operations, and when the worker last advanced.
     sweep: Option<(Instant, Instant)>,
     pub inquiry: Inquiry,
@@ -70,7 +74,10 @@ impl Closing {
 
     #[inline]
     pub fn needs_tending(&self) -> bool {
-        self.is_under_way() || self.sweep.is_some() || self.inquiry.is_scheduled()
+        self.is_under_way()
+            || !self.copying.is_empty()
+            || self.sweep.is_some()
+            || self.inquiry.is_scheduled()
     }
 }
 
@@ -148,6 +155,10 @@ impl Worker {
         let now = Instant::now();
         let due = |since: Instant| !advanced || now - since > LAST_ARRIVALS;
         self.closing.remains.retain(|(_, since)| !due(*since));
+        let limit = if advanced { PATIENCE } else { LAST_COPIES };
+        self.closing
+            .copying
+            .retain(|(_, since)| now - *since < limit);
         let failed = self.closing.failed.extract_if(.., |(_, since)| due(*since));
         let failed: Vec<_> = failed.collect();
         let mut moved = !failed.is_empty();
@@ -235,13 +246,12 @@ impl Worker {
         }
         let endpoint = &mut self.endpoints[id];
         let raw = std::mem::take(&mut endpoint.raw);
-        let may_map = || {
-            self.context.has_cuda
-                && endpoint::transports(self.context.library, raw)
-                    .iter()
-                    .any(|it| it == "cuda_ipc")
-        };
-        if endpoint.failure.is_none() && forced.is_some() && may_map() {
+        let may_copy = self.context.has_cuda
+            && self.table.len() > 0
+            && endpoint::transports(self.context.library, raw)
+                .iter()
+                .any(|it| it == "cuda_ipc");
+        if endpoint.failure.is_none() && forced.is_some() && may_copy {
             let forcing = Box::new(self.exposures.forcing.clone());
             self.closing.remains.push((forcing, Instant::now()));
         }
@@ -280,8 +290,12 @@ impl Worker {
             self.withdraw(key, &cause, true);
         }
         // SAFETY: the endpoint is alive, and the remains go before the worker.
-        if let Some(grace) = unsafe { Grace::new(raw) } {
-            self.closing.remains.push((Box::new(grace), Instant::now()));
+        match unsafe { Grace::new(raw) } {
+            Some(grace) if may_copy && failure.is_some() => {
+                self.closing.copying.push((grace, Instant::now()))
+            }
+            Some(grace) => self.closing.remains.push((Box::new(grace), Instant::now())),
+            None => {}
         }
         // SAFETY: the worker has given the endpoint up.
         unsafe { self.close_raw(raw, by_force) };
@@ -344,7 +358,7 @@ impl Worker {
     /// Fails the doomed operations that UCX is sitting on. Their memory stays in the table, out of
     /// reuse, until UCX lets go or the worker ends.
     ///
-    /// The exception is a message's source. Unless it has been repaired, UCX never finishes
+    /// The exception is a message's source on the host. Unless it has been repaired, UCX never finishes
     /// discarding a full shared-memory lane, and so never ends these sends, but it has no lane left
     /// to read them with.
     fn sweep(&mut self, now: Instant, active: Instant) -> bool {
@@ -364,7 +378,7 @@ impl Worker {
             let owner = std::mem::replace(&mut operation.owner, Owner::Nobody);
             let exposed = operation.payload.exposed;
             let is_send = matches!(operation.job, Job::TagSend { .. } | Job::AmSend { .. });
-            if doom.forced && is_send && !exposed {
+            if doom.forced && is_send && !operation.payload.device {
                 operation.payload.give_up();
             }
             operation.abandoned = true;
@@ -407,6 +421,7 @@ impl Worker {
         }
         self.discard_unclaimed_tags();
         self.keys.clear();
+        self.closing.copying.clear();
         self.closing
             .remains
             .retain(|(remains, _)| !remains.is::<Grace>());
