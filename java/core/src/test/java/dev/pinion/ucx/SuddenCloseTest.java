@@ -140,6 +140,27 @@ class SuddenCloseTest {
   }
 
   @Test
+  void aPeerGoesAtAnyStepOfAConnectionWhileSendsWaitForItsLanes() {
+    for (int round = 0; round < 24; round++) {
+      List<Worker> sides = List.of(worker(), worker());
+      accepted.clear();
+      Listener listener = sides.get(1).listen(ANY_PORT, request -> accepted.add(request.accept()));
+      List<Request<?>> sends = new ArrayList<>();
+      sends.add(sides.get(0).connect(listener.address()).amSend(new byte[2000]));
+      for (int step = 0; step < 3 + round / 4; step++) {
+        // UCX's own thread has a part in each step.
+        Checks.pause(Duration.ofMillis(1));
+        sides.get(step % 2).progress();
+        accepted.forEach(endpoint -> sends.add(endpoint.amSend(new byte[2000])));
+      }
+      Checks.pause(Duration.ofMillis(1));
+      close(sides.get(round % 2));
+      sends.forEach(this::finish);
+      closeAll();
+    }
+  }
+
+  @Test
   void aSenderMayStillWriteOverTcpToReceivesThatAskForIt() {
     settings.config("TLS", "tcp").config("RNDV_SCHEME", "put_zcopy");
     Worker receiver = worker();
