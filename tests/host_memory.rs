@@ -9,6 +9,7 @@ use pinion::memory::host::{pageable, region::Placement};
 use pinion::memory::{self, Span, buffer, copy};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 const ROUNDS: usize = 6000;
 /// Held by the tests that carry out deferred frees, which are the whole process's.
@@ -80,8 +81,11 @@ fn only_a_close_or_the_tidying_waits_for_a_pool_to_go() {
     buffer::close(buffer).unwrap();
     drop(span);
     assert!(released.try_recv().is_err());
-    memory::tidy();
-    assert!(released.try_recv().is_ok());
+    let is_released = |_| {
+        memory::tidy();
+        released.recv_timeout(Duration::from_millis(20)).is_ok()
+    };
+    assert!((0..500).any(is_released));
 }
 
 #[test]

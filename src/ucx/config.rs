@@ -65,8 +65,8 @@ const LARGE_FRAGMENTS: &[Preset] = &[
 ];
 const SMALL_FRAGMENTS: &[Preset] = &[("RNDV_FRAG_ALLOC_COUNT", "host:128,cuda:32", 19, &[])];
 
-/// The jar's UCX does not hear when device memory is freed. Its cache would give a peer the key to
-/// an earlier buffer at the same address, and the message would go there.
+/// The jar's UCX has no hooks on CUDA's frees, so its cache could give a peer the key to an earlier
+/// buffer at the same address. Without RDMA, registering again is cheap.
 const BUNDLED_DEFAULTS: &[Preset] = &[("RCACHE_ENABLE", "n", 22, &[])];
 
 /// A `ucp_config_t`, and what has been set in it.
