@@ -50,9 +50,11 @@ struct Connection {
 
 char* buffer(Options const& options, std::size_t size) {
   auto side = options.has("port") ? "from" : "into";
-  if (!options.has(side) || options.is(side, "host")) return host_buffer(size);
+  if (!options.has(side)) return host_buffer(size);
   void* memory;
-  auto status = options.is(side, "async") ? cudaMallocAsync(&memory, size, cudaStreamPerThread) : cudaMalloc(&memory, size);
+  auto status = options.is(side, "async")   ? cudaMallocAsync(&memory, size, cudaStreamPerThread)
+                : options.is(side, "plain") ? cudaMalloc(&memory, size)
+                                            : cudaMallocHost(&memory, size);
   if (status != cudaSuccess || cudaDeviceSynchronize() != cudaSuccess) {
     throw std::runtime_error(cudaGetErrorString(cudaGetLastError()));
   }
