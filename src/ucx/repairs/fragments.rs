@@ -138,16 +138,19 @@ static WORKERS: Mutex<BTreeMap<usize, Fragments>> = Mutex::new(BTreeMap::new());
 thread_local!(static WANTED: Cell<usize> = const { Cell::new(0) });
 
 impl Fragments {
-    /// Starts to share out a worker's fragments.
-    pub fn open(worker: ucp_worker_h, forcing: Weak<()>) {
-        let fragments = Self {
+    fn new(forcing: Weak<()>) -> Self {
+        Self {
             returned: Box::into_raw(Box::default()),
             stocks: BTreeMap::new(),
             pieces: BTreeMap::new(),
             cooling: Vec::new(),
             forcing,
-        };
-        WORKERS.lock().insert(worker as usize, fragments);
+        }
+    }
+
+    /// Starts to share out a worker's fragments.
+    pub fn open(worker: ucp_worker_h, forcing: Weak<()>) {
+        WORKERS.lock().insert(worker as usize, Self::new(forcing));
     }
 
     /// Call it before the worker is destroyed, and drop the result afterwards.
@@ -186,7 +189,19 @@ impl Fragments {
         piece.link
     }
 
-    fn cut(&mut self, kind: Kind, units: u32) -> Option<*mut Descriptor> {
+    fn add(&mut self, kind: Kind, fragment: Descriptor, units: u32) {
+        let stock = self.stocks.entry(kind).or_default();
+        stock.heap.add(fragment.address, units);
+        stock
+            .fragments
+            .insert(fragment.address, fragment.registration);
+    }
+
+    /// # Safety
+    /// The thread must be inside the worker.
+    unsafe fn cut(&mut self, kind: Kind, units: u32) -> Option<*mut Descriptor> {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.reclaim() };
         let stock = self.stocks.get_mut(&kind)?;
         let block = stock.heap.allocate(units)?;
         let (_, &registration) = stock.fragments.range(..=block.address).next_back()?;
@@ -237,35 +252,36 @@ unsafe extern "C" fn take(worker: *const Worker, memory: c_int, device: u8) -> *
     // SAFETY: UCX passes a live worker from inside it, `apply` has recognized the build, and a
     // fragment has the length that the context gives for its type.
     unsafe {
-        let whole =
-            || TAKE.function::<unsafe extern "C" fn(_, _, _) -> _>()(worker, memory, device);
+        let whole = || {
+            TAKE.function::<unsafe extern "C" fn(_, _, _) -> *mut Descriptor>()(
+                worker, memory, device,
+            )
+        };
         let sizes = &(*(*worker).context).fragment_bytes;
         let room = sizes.get(memory as usize).map_or(0, |bytes| bytes / UNIT);
-        let cut = |fragment: Option<Descriptor>| {
-            let mut workers = WORKERS.lock();
-            let fragments = workers.get_mut(&(worker as usize))?;
-            fragments.reclaim();
-            if let Some(fragment) = fragment {
-                let stock = fragments.stocks.entry(kind).or_default();
-                stock.heap.add(fragment.address, room as u32);
-                stock
-                    .fragments
-                    .insert(fragment.address, fragment.registration);
-            }
-            Some(fragments.cut(kind, units as u32))
-        };
         if !(1..=room).contains(&units) || u32::try_from(room).is_err() {
             return whole();
         }
-        match cut(None) {
+        match with(worker, |fragments| fragments.cut(kind, units as u32)) {
             None => whole(),
             Some(Some(piece)) => piece,
             // UCX may have to allocate, which takes too long for the lock.
-            Some(None) => <*mut Descriptor>::as_ref(whole())
-                .and_then(|fragment| cut(Some(*fragment))?)
+            Some(None) => whole()
+                .as_ref()
+                .and_then(|fragment| {
+                    with(worker, |fragments| {
+                        fragments.add(kind, *fragment, room as u32);
+                        fragments.cut(kind, units as u32)
+                    })?
+                })
                 .unwrap_or_default(),
         }
     }
+}
+
+/// `None` for a worker that is not Pinion's.
+fn with<T>(worker: *const Worker, body: impl FnOnce(&mut Fragments) -> T) -> Option<T> {
+    WORKERS.lock().get_mut(&(worker as usize)).map(body)
 }
 
 /// UCX would stage a large message from host to host through the GPU, and fail if that is full.
@@ -297,5 +313,61 @@ unsafe extern "C" fn abort_receive(request: *mut Request, status: c_int) {
             }
         }
         ABORT_RECEIVE.function::<unsafe extern "C" fn(_, _)>()(request, status);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    const KIND: Kind = (1, 0);
+    const ROOM: u32 = 64;
+    const SPAN: usize = ROOM as usize * UNIT;
+
+    /// The steps of `ucs_mpool_put`.
+    unsafe fn give_back(descriptor: *mut Descriptor) {
+        // SAFETY: the caller passes a piece that is out.
+        unsafe {
+            let element = descriptor.cast::<usize>().sub(1);
+            let list = *element as *mut usize;
+            *element = *list;
+            *list = element as usize;
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn pieces_lie_apart_in_their_fragments_and_all_come_back(
+            steps in prop::collection::vec((1..=ROOM, any::<Option<prop::sample::Index>>()), 1..200),
+        ) {
+            let mut fragments = Fragments::new(Weak::new());
+            let mut out: Vec<(*mut Descriptor, std::ops::Range<usize>)> = Vec::new();
+            let mut added = 0;
+            // SAFETY: there is no worker, and each piece is given back once.
+            unsafe {
+                for (units, finished) in steps {
+                    if let Some(index) = finished.filter(|_| !out.is_empty()) {
+                        give_back(out.swap_remove(index.index(out.len())).0);
+                    }
+                    let piece = fragments.cut(KIND, units).unwrap_or_else(|| {
+                        added += 1;
+                        let fragment = Descriptor { registration: added, address: added * SPAN };
+                        fragments.add(KIND, fragment, ROOM);
+                        fragments.cut(KIND, units).unwrap()
+                    });
+                    let range = (*piece).address..(*piece).address + units as usize * UNIT;
+                    prop_assert_eq!([range.start / SPAN, (range.end - 1) / SPAN], [(*piece).registration; 2]);
+                    prop_assert!(out.iter().all(|(_, other)| other.end <= range.start || range.end <= other.start));
+                    out.push((piece, range));
+                }
+                out.into_iter().for_each(|(piece, _)| give_back(piece));
+                prop_assert!((0..added).all(|_| fragments.cut(KIND, ROOM).is_some()));
+                prop_assert!(fragments.cut(KIND, 1).is_none());
+            }
+        }
     }
 }

@@ -247,7 +247,7 @@ impl Worker {
         let endpoint = &mut self.endpoints[id];
         let raw = std::mem::take(&mut endpoint.raw);
         let may_copy = self.context.has_cuda
-            && self.table.len() > 0
+            && !self.table.is_empty()
             && endpoint::transports(self.context.library, raw)
                 .iter()
                 .any(|it| it == "cuda_ipc");
