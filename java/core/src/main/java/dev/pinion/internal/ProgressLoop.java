@@ -28,6 +28,8 @@ public abstract class ProgressLoop {
 
   private static final long YIELD_AFTER_NANOS = 8_000;
   private static final int PASSES = 16;
+  static final boolean OLD = Boolean.getBoolean("old");
+
   private static final int ROUNDS_WITHOUT_CLOCK = 8;
   private static final int ARM_ATTEMPTS = 8;
   private static final long FIRST_UNARMED_SLEEP_NANOS = 50_000;
@@ -49,6 +51,7 @@ public abstract class ProgressLoop {
   }
 
   final SpinLock lock = new SpinLock();
+  private final Errands errands = new Errands(this);
   private final long engine;
   private final String name;
   private final EventReader events;
@@ -120,6 +123,30 @@ public abstract class ProgressLoop {
     lock.lock();
   }
 
+  /** Takes the lock, unless so many threads want it that it is better to {@link #delegate}. */
+  public final boolean tryEnter() {
+    if (errands.haveAnotherRunner()) {
+      return false;
+    }
+    if (lock.tryLock()) {
+      return true;
+    }
+    if (!OLD && lock.isWanted()) {
+      return false;
+    }
+    lock.lock();
+    return true;
+  }
+
+  /**
+   * Has an errand run under the lock by whichever thread has it. Returns its result, or null if the
+   * caller has to make the call itself.
+   */
+  public final <T> @Nullable T delegate(Errand<T> errand) {
+    errands.submit(errand);
+    return errand.outcome();
+  }
+
   /** Handles the events so far, gives up the lock, and wakes whoever sleeps on the engine. */
   public final void leave() {
     boolean asleep = sleeping;
@@ -128,6 +155,9 @@ public abstract class ProgressLoop {
     }
     try {
       drain();
+      if (errands.areWaiting()) {
+        errands.run();
+      }
     } finally {
       if (asleep) {
         wake();
@@ -138,6 +168,10 @@ public abstract class ProgressLoop {
 
   /** Like {@link #leave}, after a call that left the engine with nothing new to do. */
   public final void leaveQuietly() {
+    if (errands.areWaiting()) {
+      leave();
+      return;
+    }
     try {
       drain();
     } finally {
@@ -218,7 +252,7 @@ public abstract class ProgressLoop {
       noteCaller();
       enter();
       try {
-        outcome = closed ? 0 : NativeProgress.poll(engine, 1);
+        outcome = pollOnce();
       } finally {
         leave();
       }
@@ -363,6 +397,11 @@ public abstract class ProgressLoop {
     }
   }
 
+  /** Makes one pass, under the lock. */
+  final int pollOnce() {
+    return closed ? 0 : NativeProgress.poll(engine, 1);
+  }
+
   /** Says whether to poll again after so long without progress, and yields if that is due. */
   final boolean keepSpinning(long idleNanos, int outcome) {
     boolean transferring = (outcome & NativeProgress.TRANSFERRING) != 0;
@@ -385,7 +424,10 @@ public abstract class ProgressLoop {
       int outcome = TAKEN;
       if (polls) {
         noteCaller();
-        outcome = tryPoll(round, forFuture);
+        outcome =
+            callersPoll && errands.haveAnotherRunner()
+                ? errands.poll(goal, round)
+                : tryPoll(round, forFuture);
         runCallbacksIfThreadless();
       }
       advanced |= (outcome & NativeProgress.ADVANCED) != 0;

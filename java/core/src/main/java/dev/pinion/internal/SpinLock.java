@@ -10,13 +10,16 @@ import java.util.concurrent.locks.LockSupport;
  * store, and threads that only poll give way to those that have something to submit.
  */
 final class SpinLock {
-  private static final VarHandle HELD = handle(MethodHandles.lookup(), "held", int.class);
+  private static final VarHandle TURNS = handle(MethodHandles.lookup(), "turns", int.class);
+  private static final int QUIET_SPINS = Integer.getInteger("gap", 16);
   private static final int SPINS = 64;
   private static final int YIELDS = 256;
   private static final long PAUSE_NANOS = 50_000;
 
   private final AtomicInteger waiting = new AtomicInteger();
-  private volatile int held;
+
+  /** Counts each locking and unlocking, and so is odd while the lock is held. */
+  private volatile int turns;
 
   static VarHandle handle(MethodHandles.Lookup lookup, String field, Class<?> type) {
     try {
@@ -27,7 +30,20 @@ final class SpinLock {
   }
 
   boolean tryLock() {
-    return held == 0 && HELD.compareAndSet(this, 0, 1);
+    return tryLock(turns);
+  }
+
+  private boolean tryLock(int seen) {
+    return (seen & 1) == 0 && TURNS.compareAndSet(this, seen, seen + 1);
+  }
+
+  /** Takes the lock only if it is free and nobody uses it for a moment. */
+  boolean tryLockIfQuiet() {
+    int seen = turns;
+    for (int spin = 0; spin < QUIET_SPINS && (seen & 1) == 0; spin++) {
+      Thread.onSpinWait();
+    }
+    return turns == seen && tryLock(seen);
   }
 
   boolean isWanted() {
@@ -41,7 +57,7 @@ final class SpinLock {
   }
 
   void unlock() {
-    HELD.setRelease(this, 0);
+    TURNS.setRelease(this, turns + 1);
   }
 
   private void contend() {

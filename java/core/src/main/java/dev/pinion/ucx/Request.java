@@ -159,6 +159,14 @@ public abstract class Request<T> extends Operation<T> {
     }
   }
 
+  @Override
+  public final String toString() {
+    if (!hasEnded()) {
+      return "Request[pending]";
+    }
+    return "Request[" + error().map(it -> "failed: " + it.getMessage()).orElse("succeeded") + "]";
+  }
+
   /** Asks for the end. It runs under the lock of an open worker, while the request is pending. */
   void withdraw() {
     if (key() >= 0) {

@@ -1,6 +1,7 @@
 package dev.pinion.ucx;
 
 import dev.pinion.internal.Buffers;
+import dev.pinion.internal.Errand;
 import dev.pinion.internal.Failure;
 import dev.pinion.internal.Operation;
 import dev.pinion.internal.ProgressLoop;
@@ -150,8 +151,13 @@ final class WorkerLoop extends ProgressLoop {
       long second) {
     long memory = Buffers.handle(buffer);
     long start = start(buffer, offset, length);
+    if (!tryEnter()) {
+      Request<Void> request = new Transfer.Plain(this, endpoint);
+      if (enterOrDelegate(request, kind, buffer, start, length, first, second)) {
+        return request;
+      }
+    }
     int key = -1;
-    enter();
     try {
       key = NativeWorker.transfer(handle, kind, endpoint, memory, start, length, first, second);
       return plain(endpoint, key);
@@ -159,6 +165,36 @@ final class WorkerLoop extends ProgressLoop {
       leaveAfterSend(key);
       Reference.reachabilityFence(buffer);
     }
+  }
+
+  /** Returns true if another thread has submitted the transfer, and else takes the lock. */
+  private boolean enterOrDelegate(
+      Request<?> request,
+      int kind,
+      MemoryBuffer buffer,
+      long start,
+      long length,
+      long first,
+      long second) {
+    long memory = Buffers.handle(buffer);
+    long endpoint = request.endpoint;
+    Errand<Request<?>> errand =
+        new Errand<>() {
+          @Override
+          protected Request<?> call() {
+            return adopt(
+                request,
+                NativeWorker.transfer(
+                    handle, kind, endpoint, memory, start, length, first, second));
+          }
+        };
+    // A device buffer's stream may be this thread's own.
+    boolean submitted = buffer instanceof HostMemoryBuffer && delegate(errand) != null;
+    Reference.reachabilityFence(buffer);
+    if (!submitted) {
+      enter();
+    }
+    return submitted;
   }
 
   private void leaveAfterSend(int key) {
@@ -224,7 +260,9 @@ final class WorkerLoop extends ProgressLoop {
       long second) {
     long memory = Buffers.handle(buffer);
     long start = start(buffer, offset, length);
-    enter();
+    if (!tryEnter() && enterOrDelegate(request, kind, buffer, start, length, first, second)) {
+      return request;
+    }
     try {
       return adopt(
           request,

@@ -1,8 +1,11 @@
 package dev.pinion.ucx;
 
 import static dev.pinion.testing.Checks.eventually;
+import static dev.pinion.testing.Checks.inParallel;
+import static dev.pinion.testing.Checks.pause;
 import static dev.pinion.ucx.Pair.PATIENCE;
 import static dev.pinion.ucx.Pair.TAG;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertInstanceOf;
@@ -12,9 +15,13 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import dev.pinion.memory.HostMemoryBuffer;
+import dev.pinion.testing.Bytes;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CyclicBarrier;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -63,6 +70,52 @@ class ProgressTest {
   @Test
   void workersThatNeverSpinMissNoEvent() throws Exception {
     share(new Pair(worker -> worker.spin(Duration.ZERO)));
+  }
+
+  @ParameterizedTest
+  @EnumSource(ProgressMode.class)
+  void callsThatQueueForAWorkerKeepTheirOrderAndTheirExceptions(ProgressMode mode)
+      throws Exception {
+    try (Context context = Context.create();
+        Worker worker = context.createWorker(mode)) {
+      Endpoint self = worker.connect(worker.address());
+      Endpoint closed = worker.connect(worker.address());
+      closed.close();
+      CyclicBarrier together = new CyclicBarrier(6);
+      inParallel(
+          together.getParties(),
+          thread -> {
+            Tag tag = Tag.of(thread);
+            try (HostMemoryBuffer out = Bytes.host(Bytes.random(64, thread));
+                HostMemoryBuffer in = Bytes.host(new byte[64])) {
+              for (int round = 0; round < 20; round++) {
+                if (thread == 0) {
+                  worker.loop.enter();
+                  together.await();
+                  pause(Duration.ofMillis(2));
+                  worker.loop.leave();
+                } else {
+                  together.await();
+                }
+                if (thread == round % together.getParties()) {
+                  var refusal =
+                      assertThrows(IllegalStateException.class, () -> closed.tagSend(out, tag));
+                  assertTrue(Arrays.toString(refusal.getStackTrace()).contains("tagSend"));
+                }
+                List<Request<?>> requests = new ArrayList<>();
+                for (int at = 0; at < 64; at++) {
+                  requests.add(self.tagRecv(in, at, 1, tag));
+                  requests.add(self.tagSend(out, at, 1, tag));
+                }
+                Request.awaitAll(requests, PATIENCE);
+                assertArrayEquals(out.toByteArray(), in.toByteArray());
+                assertEquals("Request[succeeded]", requests.get(0).toString());
+                in.setMemory(0, 64, (byte) 0);
+                together.await();
+              }
+            }
+          });
+    }
   }
 
   private static void share(Pair pair) throws Exception {
