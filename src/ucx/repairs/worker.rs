@@ -136,6 +136,12 @@ impl Grace {
             Self(endpoint)
         })
     }
+
+    /// Whether anything else holds the endpoint.
+    pub fn is_shared(&self) -> bool {
+        // SAFETY: this keeps the endpoint alive. UCX's own thread may change the byte meanwhile.
+        unsafe { (&raw const (*self.0).references).read_volatile() > 1 }
+    }
 }
 
 impl Drop for Grace {

@@ -24,9 +24,8 @@ const LAST_ARRIVALS: Duration = Duration::from_millis(100);
 /// It is shorter than the time between keep-alives, which count as activity.
 const QUIET: Duration = Duration::from_millis(300);
 /// A busy worker gives it up after this long.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long the GPU may take over the copies that were queued when an endpoint failed.
-const LAST_COPIES: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
 /// A farewell is a courtesy, and not worth a longer wait for a peer that is not being driven.
 const FAREWELL: Duration = Duration::from_millis(100);
 const SWEEP: Duration = Duration::from_millis(100);
@@ -57,8 +56,7 @@ pub struct Closing {
     failed: Vec<(Id, Instant)>,
     /// What UCX may still use of endpoints that are gone, until it has made progress.
     remains: Vec<(Box<dyn Any>, Instant)>,
-    /// Endpoints that a staged message goes back to when its copy on the GPU ends.
-    copying: Vec<(Grace, Instant)>,
+
     /// When to look for doomed operations, and when the worker last advanced.
     sweep: Option<(Instant, Instant)>,
     pub inquiry: Inquiry,
@@ -74,10 +72,7 @@ impl Closing {
 
     #[inline]
     pub fn needs_tending(&self) -> bool {
-        self.is_under_way()
-            || !self.copying.is_empty()
-            || self.sweep.is_some()
-            || self.inquiry.is_scheduled()
+        self.is_under_way() || self.sweep.is_some() || self.inquiry.is_scheduled()
     }
 }
 
@@ -155,10 +150,6 @@ impl Worker {
         let now = Instant::now();
         let due = |since: Instant| !advanced || now - since > LAST_ARRIVALS;
         self.closing.remains.retain(|(_, since)| !due(*since));
-        let limit = if advanced { PATIENCE } else { LAST_COPIES };
-        self.closing
-            .copying
-            .retain(|(_, since)| now - *since < limit);
         let failed = self.closing.failed.extract_if(.., |(_, since)| due(*since));
         let failed: Vec<_> = failed.collect();
         let mut moved = !failed.is_empty();
@@ -168,7 +159,7 @@ impl Worker {
         for id in self.closing.closing.clone() {
             moved |= self.advance_close(id, now);
         }
-        moved |= self.inquire(now) | self.end_lingering(now);
+        moved |= self.inquire(now) | self.tend_exposures(now, advanced);
         if let Some((due, active)) = &mut self.closing.sweep {
             *active = if advanced { now } else { *active };
             if now >= *due {
@@ -246,15 +237,8 @@ impl Worker {
         }
         let endpoint = &mut self.endpoints[id];
         let raw = std::mem::take(&mut endpoint.raw);
-        let may_copy = self.context.has_cuda
-            && !self.table.is_empty()
-            && endpoint::transports(self.context.library, raw)
-                .iter()
-                .any(|it| it == "cuda_ipc");
-        if endpoint.failure.is_none() && forced.is_some() && may_copy {
-            let forcing = Box::new(self.exposures.forcing.clone());
-            self.closing.remains.push((forcing, Instant::now()));
-        }
+        let hung_up = |cause: &Error| cause.code() as Status != status::INVALID_ADDRESS;
+        let peer_lives = !endpoint.failure.as_ref().is_some_and(hung_up);
         let failure = endpoint.failure.take().or(forced);
         let cause = failure.clone().unwrap_or_else(closed);
         endpoint.failure = Some(cause.clone());
@@ -290,15 +274,11 @@ impl Worker {
             self.withdraw(key, &cause, true);
         }
         // SAFETY: the endpoint is alive, and the remains go before the worker.
-        match unsafe { Grace::new(raw) } {
-            Some(grace) if may_copy && failure.is_some() => {
-                self.closing.copying.push((grace, Instant::now()))
-            }
-            Some(grace) => self.closing.remains.push((Box::new(grace), Instant::now())),
-            None => {}
+        if let Some(grace) = unsafe { Grace::new(raw) } {
+            self.closing.remains.push((Box::new(grace), Instant::now()));
         }
         // SAFETY: the worker has given the endpoint up.
-        unsafe { self.close_raw(raw, by_force) };
+        unsafe { self.close_raw(raw, by_force, peer_lives) };
         self.settle();
         self.fail_queued_groups(Some(id), &cause);
         self.settle();
@@ -323,7 +303,9 @@ impl Worker {
 
     /// # Safety
     /// The endpoint must be alive, and of no further use.
-    pub(super) unsafe fn close_raw(&mut self, raw: ucp_ep_h, by_force: bool) {
+    pub(super) unsafe fn close_raw(&mut self, raw: ucp_ep_h, by_force: bool, peer_lives: bool) {
+        // SAFETY: the caller vouches for the endpoint.
+        unsafe { self.note_cut(raw, peer_lives) };
         let mut param = RequestParam::zeroed();
         if by_force {
             param.base.op_attr_mask = ucp_op_attr_t::UCP_OP_ATTR_FIELD_FLAGS as u32;
@@ -369,6 +351,9 @@ impl Worker {
             let Some(operation) = self.table.get_mut(key) else {
                 continue;
             };
+            if self.exposures.lingers(key) {
+                continue;
+            }
             let Some(doom) = operation
                 .doom
                 .take_if(|doom| now - active > QUIET || now - doom.since > PATIENCE)
@@ -421,7 +406,7 @@ impl Worker {
         }
         self.discard_unclaimed_tags();
         self.keys.clear();
-        self.closing.copying.clear();
+        self.exposures.cuts.clear();
         self.closing
             .remains
             .retain(|(remains, _)| !remains.is::<Grace>());

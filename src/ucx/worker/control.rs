@@ -90,7 +90,7 @@ impl Worker {
             {
                 self.broken(id, status::CONNECTION_RESET)
             }
-            (Control::Farewell, None) => self.dismiss(sender),
+            (Control::Farewell, None) => self.dismiss(sender, false),
             (Control::Borrow(handle), _) => self.lend(sender, handle),
             (Control::Recall(handle), Some(id)) => self.recalled(id, handle),
             (Control::Return(handle), _) => self.returned(sender, handle),

@@ -1,20 +1,25 @@
 //! What a message in device memory needs, since a peer on this host may map that memory.
 
-use super::Worker;
+use super::closing::PATIENCE;
 use super::operation::Job;
+use super::{Worker, endpoint};
 use crate::transport::Key;
 use crate::ucx::api::{FIELD_MEMH, RequestParam};
-use crate::ucx::repairs::last_copy;
+use crate::ucx::repairs::{Grace, last_copy};
 use crate::ucx::status::{self, Status};
 use crate::ucx::{Context, Payload};
 use crate::{Error, Result, cuda};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use ucx1_sys::ucp_op_attr_t::*;
-use ucx1_sys::{ucp_mem_h, ucs_memory_type};
+use ucx1_sys::{ucp_ep_h, ucp_mem_h, ucs_memory_type};
 
 /// A shorter message always travels in UCX's own buffers.
 const MAPPED_BYTES: usize = 1024;
+
+/// How long the GPU may take over the copies that were queued when an endpoint was closed.
+const LAST_COPIES: Duration = Duration::from_secs(2);
 
 struct Registration(ucp_mem_h, Arc<Context>);
 
@@ -65,17 +70,30 @@ pub fn describe(
 /// The messages that have failed while a peer may still be using their memory.
 #[derive(Default)]
 pub struct Exposures {
-    /// Has a second holder while UCX is ending the messages of a live peer, after a forced close.
+    /// Has a second holder while UCX is ending the messages of a live peer that has been cut off.
     pub forcing: Arc<()>,
     kept: Vec<Payload>,
     /// Receives, each with its failure and the time to report it.
-    lingering: Vec<(Key, Error, Instant)>,
+    lingering: BTreeMap<Key, (Error, Instant)>,
+    pub cuts: Vec<Cut>,
+}
+
+/// An endpoint that has been closed with messages perhaps under way on the GPU.
+pub struct Cut {
+    /// A staged message goes back to its endpoint when its copy ends.
+    grace: Option<Grace>,
+    forcing: Option<Arc<()>>,
+    since: Instant,
 }
 
 impl Exposures {
     #[inline]
-    pub fn is_lingering(&self) -> bool {
-        !self.lingering.is_empty()
+    pub fn needs_tending(&self) -> bool {
+        !self.lingering.is_empty() || !self.cuts.is_empty()
+    }
+
+    pub fn lingers(&self, key: Key) -> bool {
+        self.lingering.contains_key(&key)
     }
 }
 
@@ -86,6 +104,25 @@ pub fn unfit(cause: &Error, reason: &str) -> Error {
 }
 
 impl Worker {
+    /// Call it just before an endpoint is closed.
+    ///
+    /// # Safety
+    /// The endpoint must be alive.
+    pub(super) unsafe fn note_cut(&mut self, raw: ucp_ep_h, peer_lives: bool) {
+        let lanes = || endpoint::transports(self.context.library, raw);
+        if self.context.has_cuda
+            && !self.table.is_empty()
+            && lanes().iter().any(|it| it == "cuda_ipc")
+        {
+            self.exposures.cuts.push(Cut {
+                // SAFETY: the caller vouches for the endpoint, and the cuts go before the worker.
+                grace: unsafe { Grace::new(raw) },
+                forcing: peer_lives.then(|| self.exposures.forcing.clone()),
+                since: Instant::now(),
+            });
+        }
+    }
+
     /// Fails an operation that UCX has ended.
     ///
     /// A peer that is cut off by force may copy at any later time, so the memory stays out of reuse.
@@ -101,20 +138,36 @@ impl Worker {
             }
             Some(operation) if operation.job.is_receive() => {
                 let due = Instant::now() + last_copy(operation.payload.length);
-                exposures.lingering.push((key, cause, due));
+                exposures.lingering.insert(key, (cause, due));
             }
             _ => self.fail(key, cause),
         }
     }
 
-    /// Returns whether any receive has ended.
-    pub(super) fn end_lingering(&mut self, now: Instant) -> bool {
-        let due = self.exposures.lingering.extract_if(.., |it| it.2 <= now);
-        let due: Vec<_> = due.collect();
-        for (key, cause, _) in &due {
-            self.fail(*key, cause.clone());
+    /// Call it after progress. Returns whether any receive has ended.
+    pub(super) fn tend_exposures(&mut self, now: Instant, advanced: bool) -> bool {
+        let limit = if advanced { PATIENCE } else { LAST_COPIES };
+        self.exposures.cuts.retain_mut(|cut| {
+            // UCX ends an endpoint's messages as it lets go of it, which waits for the GPU.
+            let is_held = cut.grace.as_ref().map(Grace::is_shared);
+            cut.forcing.take_if(|_| is_held == Some(false));
+            now - cut.since
+                < if is_held == Some(true) {
+                    PATIENCE
+                } else {
+                    limit
+                }
+        });
+        let mut due = Vec::new();
+        self.exposures.lingering.retain(|key, (cause, until)| {
+            due.extend((*until <= now).then(|| (*key, cause.clone())));
+            *until > now
+        });
+        let moved = !due.is_empty();
+        for (key, cause) in due {
+            self.fail(key, cause);
         }
         self.settle();
-        !due.is_empty()
+        moved
     }
 }

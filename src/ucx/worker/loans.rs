@@ -102,7 +102,7 @@ impl Worker {
         }
         match id {
             Some(id) => self.broken(id, status::INVALID_ADDRESS),
-            None => self.dismiss(peer),
+            None => self.dismiss(peer, true),
         }
     }
 

@@ -280,7 +280,7 @@ impl Worker {
 
     #[inline]
     fn needs_tending(&self) -> bool {
-        self.closing.needs_tending() || self.exposures.is_lingering()
+        self.closing.needs_tending() || self.exposures.needs_tending()
     }
 
     /// Acts on what UCX's callbacks have left, and on all that follows from it.

@@ -99,10 +99,10 @@ impl Worker {
 
     /// Over shared memory, UCX would keep the endpoint of a stranger that has closed for as long as
     /// its process lives.
-    pub(super) fn dismiss(&mut self, stranger: Sender) {
+    pub(super) fn dismiss(&mut self, stranger: Sender, lives: bool) {
         if self.mailbox.senders.is_stranger(stranger) {
             // SAFETY: the endpoint is alive. Its watch ends with it, unless UCX refuses to use force.
-            unsafe { self.close_raw(stranger.raw, true) };
+            unsafe { self.close_raw(stranger.raw, true, lives) };
             // Without failure detection, a farewell comes only after a flush.
             self.end_loans(stranger.number);
         }

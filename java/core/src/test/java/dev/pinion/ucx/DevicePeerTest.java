@@ -23,6 +23,7 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Device memory between two processes, where UCX maps or stages it. */
 @RequiresGpu
@@ -127,7 +128,10 @@ class DevicePeerTest {
         Request<?> idle;
         try (MemoryBuffer first = DeviceMemoryBuffer.allocate(Remote.LARGE);
             MemoryBuffer second = DeviceMemoryBuffer.allocate(MIB)) {
-          matched = peer.endpoint.tagRecv(first, TAG);
+          matched =
+              args[0].equals("endpoint")
+                  ? peer.endpoint.tagRecv(first, TAG)
+                  : worker.tagRecv(first, TAG, TagMask.FULL);
           idle = peer.endpoint.tagRecv(second, TAG);
         }
         peer.endpoint.close(Duration.ofMillis(200));
@@ -141,9 +145,10 @@ class DevicePeerTest {
     }
   }
 
-  @Test
-  void memoryThatAPeerMayYetWriteStaysOutOfReuse() throws Exception {
-    Child.jvm(Forced.class).run().assertSuccess();
+  @ParameterizedTest
+  @ValueSource(strings = {"endpoint", "worker"})
+  void memoryThatAPeerMayYetWriteStaysOutOfReuse(String receiver) throws Exception {
+    Child.jvm(Forced.class, receiver).run().assertSuccess();
   }
 
   /** Has a second process echo 256 MiB of device memory. */
