@@ -11,9 +11,12 @@ import org.jspecify.annotations.Nullable;
 final class Errands {
   private static final VarHandle NEWEST =
       SpinLock.handle(MethodHandles.lookup(), "newest", Errand.class);
-  private static final int SPINS = Integer.getInteger("spins", 256);
-  private static final int SPINS_BETWEEN_POLLS = Integer.getInteger("beside", 512);
-  private static final int LOOKS = Integer.getInteger("looks", 8);
+
+  /** Some microseconds. Looking at the lock more often slows the runner, and moves its job. */
+  private static final int SPINS_BETWEEN_LOOKS = 256;
+
+  private static final int SPINS_BETWEEN_POLLS = 512;
+  private static final int LOOKS = 8;
 
   private final ProgressLoop loop;
   private volatile @Nullable Errand<?> newest;
@@ -41,7 +44,7 @@ final class Errands {
       errand.older = newest;
     } while (!NEWEST.compareAndSet(this, errand.older, errand));
     for (int look = 0; !errand.done; look++) {
-      for (int spin = 0; spin < SPINS && !errand.done; spin++) {
+      for (int spin = 0; spin < SPINS_BETWEEN_LOOKS && !errand.done; spin++) {
         Thread.onSpinWait();
       }
       if (errand.done) {

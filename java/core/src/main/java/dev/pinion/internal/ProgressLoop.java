@@ -28,7 +28,6 @@ public abstract class ProgressLoop {
 
   private static final long YIELD_AFTER_NANOS = 8_000;
   private static final int PASSES = 16;
-  static final boolean OLD = Boolean.getBoolean("old");
 
   private static final int ROUNDS_WITHOUT_CLOCK = 8;
   private static final int ARM_ATTEMPTS = 8;
@@ -131,7 +130,7 @@ public abstract class ProgressLoop {
     if (lock.tryLock()) {
       return true;
     }
-    if (!OLD && lock.isWanted()) {
+    if (lock.isWanted()) {
       return false;
     }
     lock.lock();

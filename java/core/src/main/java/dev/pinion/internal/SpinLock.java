@@ -11,7 +11,7 @@ import java.util.concurrent.locks.LockSupport;
  */
 final class SpinLock {
   private static final VarHandle TURNS = handle(MethodHandles.lookup(), "turns", int.class);
-  private static final int QUIET_SPINS = Integer.getInteger("gap", 16);
+  private static final int QUIET_SPINS = 16;
   private static final int SPINS = 64;
   private static final int YIELDS = 256;
   private static final long PAUSE_NANOS = 50_000;
