@@ -24,10 +24,12 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 /** Cuts the link between two hosts under every kind of work, and pauses a peer for as long. */
 @RequiresFabric
+@Tag("checkout")
 class FabricCutTest {
   private static final Duration PATIENCE = Duration.ofSeconds(30);
   private static final int FIRST_PORT = 31000;

@@ -26,9 +26,11 @@ import java.util.Queue;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 /** Cuts the link between two hosts, under transfers of every kind. */
+@Tag("checkout")
 class UcxLinkTest {
   private static final int PORT = 7000;
 
