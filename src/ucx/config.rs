@@ -65,6 +65,10 @@ const LARGE_FRAGMENTS: &[Preset] = &[
 ];
 const SMALL_FRAGMENTS: &[Preset] = &[("RNDV_FRAG_ALLOC_COUNT", "host:128,cuda:32", 19, &[])];
 
+/// A connection by address to a silent host would block its worker until TCP gives up. Unless UCX
+/// is repaired, though, it can crash when a connection that it has not waited for fails.
+const REPAIRED_DEFAULTS: &[Preset] = &[("TCP_CONN_NB", "y", 22, &["CONN_NB"])];
+
 /// The jar's UCX has no hooks on CUDA's frees, so its cache could give a peer the key to an earlier
 /// buffer at the same address. Without RDMA, registering again is cheap.
 const BUNDLED_DEFAULTS: &[Preset] = &[("RCACHE_ENABLE", "n", 22, &[])];
@@ -100,6 +104,7 @@ impl Config {
         let (has_gpu, has_rdma) = (cuda::available().is_ok(), has_rdma_devices());
         let presets = [
             (true, DEFAULTS),
+            (library.repaired, REPAIRED_DEFAULTS),
             (has_gpu, CUDA_DEFAULTS),
             (has_gpu && library.repaired, LARGE_FRAGMENTS),
             (has_gpu && !library.repaired, SMALL_FRAGMENTS),

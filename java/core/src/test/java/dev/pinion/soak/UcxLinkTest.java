@@ -1,7 +1,9 @@
 package dev.pinion.soak;
 
 import static dev.pinion.soak.UcxTraffic.driveUntil;
+import static dev.pinion.testing.Checks.eventually;
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import dev.pinion.memory.PinnedPool;
 import dev.pinion.soak.UcxPeer.Link;
@@ -14,6 +16,8 @@ import dev.pinion.testing.Soak;
 import dev.pinion.ucx.Context;
 import dev.pinion.ucx.Endpoint;
 import dev.pinion.ucx.Remote;
+import dev.pinion.ucx.Request;
+import dev.pinion.ucx.UcxException;
 import dev.pinion.ucx.Worker;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
@@ -65,6 +69,36 @@ class UcxLinkTest {
     System.out.printf(
         "UCX links: %d cuts of %d busy endpoints each; %d were mended and lost nothing%n",
         3 * rounds, 2 * Kind.values().length, rounds);
+  }
+
+  @Test
+  void connectingByAddressToASilentHostHoldsNothingUp() throws Exception {
+    try (Hosts hosts = new Hosts();
+        Child silent = Child.jvm(Dialer.class, "1").under(hosts.enter(1)).start();
+        Child dialer = Child.jvm(Dialer.class, "0").under(hosts.enter(0)).start()) {
+      String address = silent.awaitLine("at ");
+      dialer.awaitLine("at ");
+      hosts.cut();
+      dialer.send(address);
+      dialer.await().assertSuccess();
+    }
+  }
+
+  /** A connect that waited for the host would throw, since the host is never heard of. */
+  static final class Dialer {
+    public static void main(String[] args) throws Exception {
+      InetAddress own = InetAddress.getByName(Hosts.address(Integer.parseInt(args[0])));
+      try (Context context = UcxPeer.Transport.TCP.context().network(own).build();
+          Worker worker = context.createWorker()) {
+        System.out.println("at " + Remote.hex(worker));
+        String peer = new BufferedReader(new InputStreamReader(System.in, UTF_8)).readLine();
+        UcxPeer.connect(worker, Link.ADDRESS, peer).close(Duration.ZERO);
+        Endpoint endpoint = UcxPeer.connect(worker, Link.ADDRESS, peer);
+        Request<?> sent = endpoint.amSend(new byte[1]);
+        eventually(() -> !endpoint.isAlive());
+        assertThrows(UcxException.class, sent::await);
+      }
+    }
   }
 
   private static Child side(Hosts hosts, int host, long round, boolean timeouts) {
