@@ -185,17 +185,50 @@ impl Requests {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    fn frame(id: u8, body: &[u8]) -> Vec<u8> {
+        [&[id][..], &(body.len() as u32).to_ne_bytes(), body].concat()
+    }
+
+    fn put(address: usize, length: usize) -> Vec<u8> {
+        let header = [&address.to_ne_bytes()[..], &length.to_ne_bytes(), &[0; 4]];
+        frame(PUT_ID, &header.concat())
+    }
 
     #[test]
     fn puts_are_found_among_frames_and_their_data_is_no_frame() {
-        let frame =
-            |id, body: &[u8]| [&[id][..], &(body.len() as u32).to_ne_bytes(), body].concat();
-        let put = |address: usize, length: usize| {
-            let header = [&address.to_ne_bytes()[..], &length.to_ne_bytes(), &[0; 4]];
-            frame(PUT_ID, &header.concat())
-        };
         let bytes = [frame(1, &put(1, 1)), put(2, 25), put(3, 3), put(4, 99)].concat();
         assert_eq!(puts_in(&bytes).collect::<Vec<_>>(), [(2, 25), (4, 99)]);
         assert_eq!(puts_in(&bytes[..bytes.len() - 1]).count(), 1);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..Default::default() })]
+
+        #[test]
+        fn a_stream_that_ends_anywhere_and_anyhow_gives_its_complete_puts(
+            parts in vec((any::<Option<usize>>(), vec(any::<u8>(), 0..40)), 0..20),
+            rubbish in vec(prop_oneof![Just(PUT_ID), Just(0), Just(20), any::<u8>()], 0..80),
+        ) {
+            let (mut bytes, mut puts) = (Vec::new(), Vec::new());
+            for (address, data) in parts {
+                if let Some(address) = address {
+                    bytes.extend(put(address, data.len()));
+                    puts.push((bytes.len(), (address, data.len())));
+                    bytes.extend(data);
+                } else {
+                    bytes.extend(frame(1, &data));
+                }
+            }
+            for end in 0..=bytes.len() {
+                let complete = puts.iter().filter(|(at, _)| *at <= end).map(|(_, put)| *put);
+                prop_assert!(puts_in(&bytes[..end]).eq(complete));
+            }
+            bytes.extend(rubbish);
+            prop_assert!(puts_in(&bytes).count() >= puts.len());
+        }
     }
 }
