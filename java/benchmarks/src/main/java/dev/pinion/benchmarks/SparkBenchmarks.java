@@ -1,6 +1,7 @@
 package dev.pinion.benchmarks;
 
 import dev.pinion.benchmarks.Benchmark.Goal;
+import dev.pinion.benchmarks.sweep.Row;
 import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -42,7 +43,7 @@ final class SparkBenchmarks {
   private static Benchmark fetch(String path, int size, double target) {
     boolean tcp = !path.equals("host");
     return new Benchmark(
-        "spark-" + path + "-" + (size < MIB ? size / KIB + "k" : size / MIB + "m"),
+        "spark-" + path + "-" + Row.amount(size),
         "shuffle blocks " + (tcp ? "between network namespaces, over " + path : "on one host"),
         Unit.bandwidth(size),
         program(tcp, "FetchBenchmark", "pinion", path, Integer.toString(size)),

@@ -2,6 +2,7 @@ package dev.pinion.benchmarks;
 
 import dev.pinion.benchmarks.Benchmark.Goal;
 import dev.pinion.benchmarks.Contender.Shape;
+import dev.pinion.benchmarks.sweep.Row;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Stream;
@@ -164,7 +165,7 @@ final class UcxBenchmarks {
     long window = window(size);
     String arguments = "op=tag size=" + size + " window=" + window;
     return new Benchmark(
-        "bandwidth-" + mode + "-" + amount(size),
+        "bandwidth-" + mode + "-" + Row.amount((int) size),
         "windows of " + window + " distinct buffers",
         Unit.bandwidth(size),
         pinion("mode=" + mode + " " + arguments).onCores(mode.equals("polling") ? 4 : 1),
@@ -183,7 +184,7 @@ final class UcxBenchmarks {
     // On UCX's defaults it takes pool memory for the host's, and aborts.
     Contender peer = ucxx(arguments).env("UCX_MEMTYPE_CACHE", "n").onGpu();
     return new Benchmark(
-        "device-" + from + "-" + into + "-" + amount(size),
+        "device-" + from + "-" + into + "-" + Row.amount((int) size),
         "from " + from + " into " + into + " memory, in windows of " + window(size),
         Unit.bandwidth(size),
         pinion(arguments).onGpu(),
@@ -192,10 +193,6 @@ final class UcxBenchmarks {
 
   private static long window(long size) {
     return Math.max(1, Math.min(64, 256 * MIB / size));
-  }
-
-  private static String amount(long size) {
-    return size < MIB ? size / KIB + "k" : size / MIB + "m";
   }
 
   private static Contender pinion(String arguments) {
